@@ -1,0 +1,1 @@
+//! The derive behind ryarn-mapreduce's keys and values.

@@ -1,0 +1,4 @@
+//! Write MapReduce jobs for ryarn.
+
+#[doc(hidden)]
+pub mod wire;

@@ -1,0 +1,21 @@
+//! What a job's client, master and workers agree on. Public only for the master's crate.
+
+#[allow(missing_docs)]
+mod generated {
+    tonic::include_proto!("ryarn.mapreduce");
+}
+
+pub use generated::*;
+
+/// The [`Plan`], in the working folder of the master and of the clean-up launch.
+pub const PLAN_FILE: &str = "job.plan";
+/// The `ryarn` subcommand that runs the master.
+pub const MASTER_COMMAND: &str = "mr-master";
+/// The `ryarn` subcommand that removes what a failed or killed job staged.
+pub const CLEANUP_COMMAND: &str = "mr-cleanup";
+/// The name of the secret that holds a [`WorkerSecret`].
+pub const WORKER_SECRET: &str = "worker";
+/// The name on the master's certificate.
+pub const MASTER_NAME: &str = "master.ryarn";
+/// The most bytes in one message, which a split of many small files comes nearest to.
+pub const MESSAGE_LIMIT: usize = 64 << 20;

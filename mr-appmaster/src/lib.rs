@@ -1,0 +1,1 @@
+//! The ApplicationMaster of one MapReduce job.

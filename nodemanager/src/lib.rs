@@ -1,0 +1,1 @@
+//! The daemon that runs containers and serves their files.

@@ -1,0 +1,14 @@
+//! Generates the messages and services with protox, so that no `protoc` is needed.
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    println!("cargo::rerun-if-changed=proto");
+    let files = ["client.proto", "container.proto", "master.proto", "node.proto", "token.proto"];
+    let mut builder = tonic_prost_build::configure()
+        .bytes(".ryarn.v1.Chunk.data")
+        .bytes(".ryarn.v1.LogChunk.data")
+        .btree_map(".");
+    for id in ["ApplicationId", "AttemptId", "ContainerId"] {
+        builder = builder.type_attribute(format!(".ryarn.v1.{id}"), "#[derive(PartialOrd, Ord)]");
+    }
+    Ok(builder.compile_fds(protox::compile(files, ["proto"])?)?)
+}

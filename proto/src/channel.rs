@@ -1,0 +1,118 @@
+//! TLS channels and servers, set up alike everywhere, and the metadata that every call carries.
+
+use std::net::{SocketAddr, TcpListener};
+use std::time::Duration;
+
+use tonic::metadata::{AsciiMetadataValue, MetadataMap};
+use tonic::service::Interceptor;
+use tonic::service::interceptor::InterceptedService;
+use tonic::transport::server::TcpIncoming;
+use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity, Server, ServerTlsConfig};
+use tonic::{Request, Status};
+
+use crate::{NodeAccess, NodeAddress};
+
+/// The name on the ResourceManager's certificate. Peers are checked by role, not by host name, so that one
+/// node cannot pose as another, or as the ResourceManager, on a host that they share.
+pub const RESOURCEMANAGER_NAME: &str = "resourcemanager.ryarn";
+
+const PROTOCOL_KEY: &str = "ryarn-protocol";
+const PROTOCOL_VERSION: &str = "1";
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const KEEPALIVE: Duration = Duration::from_secs(20);
+const STREAM_WINDOW: u32 = 4 << 20;
+const CONNECTION_WINDOW: u32 = 16 << 20;
+const FRAME_SIZE: u32 = 256 << 10;
+
+/// A connection whose calls all carry one token. Clones share it, and it reconnects by itself.
+pub type Channel = InterceptedService<tonic::transport::Channel, Credentials>;
+
+/// The name on a node's certificate.
+pub fn node_name(node: &str) -> String {
+    format!("{node}.node.ryarn")
+}
+
+/// Joins a host and a port, bracketing an IPv6 address.
+pub fn host_port(host: &str, port: u32) -> String {
+    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+}
+
+/// Adds the token and the protocol version to each call.
+#[derive(Clone)]
+pub struct Credentials(AsciiMetadataValue);
+
+impl Interceptor for Credentials {
+    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
+        request.metadata_mut().insert("authorization", self.0.clone());
+        request.metadata_mut().insert(PROTOCOL_KEY, AsciiMetadataValue::from_static(PROTOCOL_VERSION));
+        Ok(request)
+    }
+}
+
+/// Opens a channel to the server at `address` (`host:port`) whose certificate `ca_certificate` issued to
+/// `name`. It connects at the first call, which fails with UNAVAILABLE if it cannot. Needs a tokio runtime.
+pub fn open(address: &str, name: &str, ca_certificate: &str, token: &str) -> Result<Channel, Status> {
+    let invalid = |what: &str| Status::invalid_argument(format!("the {what} for {address:?} is malformed"));
+    let tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(ca_certificate)).domain_name(name);
+    let channel = Endpoint::from_shared(format!("https://{address}"))
+        .map_err(|_| invalid("address"))?
+        .tls_config(tls)
+        .map_err(|_| invalid("certificate"))?
+        .connect_timeout(CONNECT_TIMEOUT)
+        .tcp_keepalive(Some(KEEPALIVE))
+        .initial_stream_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(CONNECTION_WINDOW)
+        .max_frame_size(FRAME_SIZE)
+        .connect_lazy();
+    let mut bearer: AsciiMetadataValue = format!("Bearer {token}").parse().map_err(|_| invalid("token"))?;
+    bearer.set_sensitive(true);
+    Ok(InterceptedService::new(channel, Credentials(bearer)))
+}
+
+impl NodeAccess {
+    /// Opens a channel to the node's `ContainerService`.
+    pub fn open(&self, ca_certificate: &str) -> Result<Channel, Status> {
+        let NodeAddress { name, host, port } = crate::required(self.node.as_ref(), "node")?;
+        open(&host_port(host, *port), &node_name(name), ca_certificate, &self.token)
+    }
+}
+
+/// A server that speaks only TLS, with a certificate and its key in PEM.
+pub fn server(certificate: &str, private_key: &str) -> Result<Server, tonic::transport::Error> {
+    Ok(Server::builder()
+        .tls_config(ServerTlsConfig::new().identity(Identity::from_pem(certificate, private_key)))?
+        .initial_stream_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(CONNECTION_WINDOW)
+        .max_frame_size(FRAME_SIZE))
+}
+
+/// Listens at `address` (`host:port`), for `serve_with_incoming`. Also returns the address that was bound.
+pub fn listen(address: &str) -> std::io::Result<(TcpIncoming, SocketAddr)> {
+    let listener = TcpListener::bind(address)?;
+    listener.set_nonblocking(true)?;
+    let bound = listener.local_addr()?;
+    // `serve_with_incoming` ignores the server's own TCP settings.
+    let incoming = TcpIncoming::from(tokio::net::TcpListener::from_std(listener)?);
+    Ok((incoming.with_nodelay(Some(true)).with_keepalive(Some(KEEPALIVE)), bound))
+}
+
+/// Checks a call's protocol version, and returns its token, not yet verified.
+pub fn bearer_token(metadata: &MetadataMap) -> Result<&str, Status> {
+    let text = |key| metadata.get(key).and_then(|value| value.to_str().ok());
+    let token = text("authorization").and_then(|value| value.strip_prefix("Bearer ")).ok_or_else(|| {
+        Status::unauthenticated("the call has no token; send `authorization: Bearer <token>`")
+    })?;
+    match text(PROTOCOL_KEY) {
+        Some(PROTOCOL_VERSION) => Ok(token),
+        other => Err(Status::unimplemented(format!(
+            "this server speaks `{PROTOCOL_KEY}: {PROTOCOL_VERSION}` and the caller {}; upgrade the older one",
+            other.unwrap_or("states none")
+        ))),
+    }
+}
+
+/// A status in words, with the deepest cause of a transport error.
+pub fn describe(status: &Status) -> String {
+    let causes = std::iter::successors(std::error::Error::source(status), |cause| cause.source());
+    causes.last().map_or_else(|| status.message().to_owned(), ToString::to_string)
+}

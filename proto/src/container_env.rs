@@ -1,0 +1,19 @@
+//! The environment that a NodeManager gives every container, beside `PATH`, `HOME`, `USER`, `LOGNAME`,
+//! `LANG`, `TMPDIR` and the launch's own variables. Nothing else is inherited.
+
+/// The container's id.
+pub const CONTAINER_ID: &str = "RYARN_CONTAINER_ID";
+/// The name of its node.
+pub const NODE: &str = "RYARN_NODE";
+/// The host name or address by which other nodes reach this one.
+pub const HOST: &str = "RYARN_HOST";
+/// Its memory limit, in MiB.
+pub const MEMORY_MIB: &str = "RYARN_MEMORY_MIB";
+/// A folder that the application's containers on this node share, and that lasts as long as the
+/// application. The node serves the files in it to holders of the application's token.
+pub const SHARED_DIR: &str = "RYARN_SHARED_DIR";
+/// The folder that holds the launch's secrets.
+pub const SECRETS_DIR: &str = "RYARN_SECRETS_DIR";
+
+/// The secret that the ResourceManager adds to a master's launch, in the form of a `client.toml`.
+pub const MASTER_SECRET: &str = "cluster.toml";

@@ -1,0 +1,10 @@
+//! Hadoop's exit statuses for containers that did not end by themselves.
+
+/// Released, never started, not localized, or lost with its node.
+pub const ABORTED: i32 = -100;
+/// Used more resident memory than it was granted.
+pub const OVER_MEMORY: i32 = -104;
+/// Stopped by the ResourceManager.
+pub const KILLED_BY_RESOURCEMANAGER: i32 = -106;
+/// Stopped because its application ended.
+pub const APPLICATION_ENDED: i32 = -107;

@@ -1,0 +1,1 @@
+//! The daemon that schedules applications on nodes.

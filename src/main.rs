@@ -1,0 +1,3 @@
+//! The `ryarn` executable.
+
+fn main() {}

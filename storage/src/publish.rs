@@ -1,0 +1,52 @@
+//! Making a finished folder appear, whole and durably, without replacing data.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use crate::failed_to;
+
+/// Makes a folder's entries durable.
+pub fn sync_folder(folder: &Path) -> io::Result<()> {
+    File::open(folder).and_then(|folder| folder.sync_all()).map_err(failed_to("sync", folder))
+}
+
+/// Renames the folder `staged`, whose content is synced, to `target`, making missing parents.
+///
+/// A plain rename of a folder can replace nothing but an empty folder, so it is safe without
+/// `RENAME_NOREPLACE`, which NFS lacks.
+pub fn publish_folder(staged: &Path, target: &Path) -> io::Result<()> {
+    let identity = |path| fs::symlink_metadata(path).map(|metadata| (metadata.dev(), metadata.ino()));
+    let ours = identity(staged).map_err(failed_to("read", staged))?;
+    let missing_parents = target.ancestors().skip(1).take_while(|parent| !parent.exists()).count();
+    if let Some(parent) = target.parent() {
+        fs::create_dir_all(parent).map_err(failed_to("create", parent))?;
+    }
+    // Over NFS, a rename that reports failure may have happened.
+    if let Err(error) = fs::rename(staged, target)
+        && identity(target).ok() != Some(ours)
+    {
+        return Err(failed_to("publish", target)(error));
+    }
+    target.ancestors().skip(1).take(missing_parents + 1).try_for_each(sync_folder)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn publishing_makes_parents_and_never_replaces_data() {
+        let root = tempfile::tempdir().unwrap();
+        let target = root.path().join("a/b/out");
+        let [first, second] = ["first", "second"].map(|name| {
+            let staged = root.path().join(name);
+            fs::create_dir(&staged).unwrap();
+            fs::write(staged.join("part"), name).unwrap();
+            publish_folder(&staged, &target)
+        });
+        assert!(first.is_ok() && second.is_err());
+        assert_eq!(fs::read_to_string(target.join("part")).unwrap(), "first");
+    }
+}

@@ -1,0 +1,1 @@
+//! Submits applications to ryarn and asks it for containers.
