@@ -1,1 +1,37 @@
-//! Submits applications to ryarn and asks it for containers.
+//! The library through which everything uses a ryarn cluster. It knows nothing of any framework.
+//!
+//! - [`Client`] submits an application and follows it to its end.
+//! - [`master`] is for the application's master, which asks for containers and starts them.
+//! - [`commands`] holds `ryarn app`, `ryarn node` and `ryarn logs`.
+
+mod client;
+pub mod commands;
+mod error;
+mod follow;
+mod interrupts;
+pub mod master;
+mod platform;
+mod progress;
+mod retry;
+mod terminal;
+mod upload;
+
+use std::path::PathBuf;
+
+pub use client::Client;
+pub use error::Error;
+pub use interrupts::Interrupts;
+pub use platform::platform_of;
+pub use terminal::{note, printable};
+pub use upload::Upload;
+
+/// The cluster that a command is to use.
+#[derive(Clone, Debug)]
+pub struct Cluster {
+    /// Its `client.toml`.
+    pub config_path: PathBuf,
+    /// Which cluster it is and why it was chosen, in words for the user.
+    pub description: String,
+    /// Whether it was started for this command, and ends with it.
+    pub embedded: bool,
+}

@@ -1,0 +1,118 @@
+//! A user's calls to the ResourceManager.
+
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use ryarn_proto::channel::{self, Channel};
+use ryarn_proto::client_service_client::ClientServiceClient;
+use ryarn_proto::config::{self, ClientConfig};
+use ryarn_proto::{ApplicationId, NewApplicationRequest, Submission, required};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Code, Response, Status};
+
+use crate::retry::until_answered;
+use crate::{Error, Upload};
+
+/// How long a ResourceManager that has answered before may take to come back.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+
+/// One user's connection to a cluster.
+pub struct Client {
+    service: ClientServiceClient<Channel>,
+    pub(crate) config: ClientConfig,
+    config_path: PathBuf,
+    has_answered: AtomicBool,
+}
+
+/// Reads a `client.toml`, and opens a channel to the ResourceManager that it names.
+pub(crate) fn open_resourcemanager(config_path: &Path) -> Result<(ClientConfig, Channel), Error> {
+    let config: ClientConfig =
+        config::load(config_path).map_err(|error| Error::Refused(error.to_string()))?;
+    let ClientConfig { resourcemanager, token, ca_certificate } = &config;
+    let channel = channel::open(resourcemanager, channel::RESOURCEMANAGER_NAME, ca_certificate, token)
+        .map_err(|status| {
+            Error::Refused(format!("cannot use {}: {}", config_path.display(), status.message()))
+        })?;
+    Ok((config, channel))
+}
+
+impl Client {
+    /// Reads a `client.toml`. The first call connects. Needs a tokio runtime.
+    pub fn open(config_path: &Path) -> Result<Self, Error> {
+        let (config, channel) = open_resourcemanager(config_path)?;
+        let service = ClientServiceClient::new(channel);
+        Ok(Self { service, config, config_path: config_path.into(), has_answered: AtomicBool::new(false) })
+    }
+
+    /// Gets an id for a submission, and sends those of its files that the cluster lacks.
+    pub async fn new_application(&self, uploads: &[Upload]) -> Result<ApplicationId, Error> {
+        let request =
+            NewApplicationRequest { uploads: uploads.iter().map(|file| file.hash.clone()).collect() };
+        let answer = self
+            .call(request, |mut service, request| async move { service.new_application(request).await })
+            .await?;
+        for hash in &answer.missing_uploads {
+            if let Some(upload) = uploads.iter().find(|upload| upload.hash == *hash) {
+                self.upload(upload).await?;
+            }
+        }
+        Ok(required(answer.id, "id")?)
+    }
+
+    /// Sends a file, whether or not the cluster has it.
+    pub async fn upload(&self, upload: &Upload) -> Result<(), Error> {
+        let (chunks, stream) = mpsc::channel(2);
+        let mut service = self.service.clone();
+        let (read, stored) = tokio::join!(upload.send(chunks), service.upload(ReceiverStream::new(stream)));
+        read.map_err(|cause| Error::Refused(format!("cannot read {}: {cause}", upload.name())))?;
+        if stored.map_err(|status| self.explain(status))?.into_inner().hash != upload.hash {
+            return Err(Error::Refused(format!("{} changed while it was sent; try again", upload.name())));
+        }
+        Ok(())
+    }
+
+    /// Returns once the cluster has stored the application durably.
+    pub async fn submit(&self, submission: Submission) -> Result<(), Error> {
+        self.call(submission, |mut service, request| async move { service.submit(request).await })
+            .await
+            .map(drop)
+    }
+
+    /// Starts to end an application. It has no effect on one that is already publishing its result.
+    pub async fn kill(&self, id: ApplicationId) -> Result<(), Error> {
+        self.call(id, |mut service, id| async move { service.kill(id).await }).await.map(drop)
+    }
+
+    /// Makes a call that is safe to repeat. Only a cluster that has answered before is waited for.
+    pub(crate) async fn call<Request: Clone, Answer, Call>(
+        &self,
+        request: Request,
+        method: impl Fn(ClientServiceClient<Channel>, Request) -> Call,
+    ) -> Result<Answer, Error>
+    where
+        Call: Future<Output = Result<Response<Answer>, Status>>,
+    {
+        let patience = if self.has_answered.load(Ordering::Relaxed) { PATIENCE } else { Duration::ZERO };
+        let answer = until_answered(patience, || method(self.service.clone(), request.clone())).await;
+        let answer = answer.map_err(|status| self.explain(status))?;
+        self.has_answered.store(true, Ordering::Relaxed);
+        Ok(answer.into_inner())
+    }
+
+    /// Adds which cluster was meant, where the fault may lie in its configuration.
+    pub(crate) fn explain(&self, status: Status) -> Error {
+        let (address, path) = (&self.config.resourcemanager, self.config_path.display());
+        match (status.code(), Error::from(status)) {
+            (_, Error::Unreachable(cause)) => Error::Unreachable(format!(
+                "cannot reach the ResourceManager at {address}, named in {path}: {cause}\n\
+                 Start it (`ryarn up DIR`), or choose another client.toml with --config or RYARN_CONFIG."
+            )),
+            (Code::Unauthenticated, cause) => Error::Refused(format!(
+                "the ResourceManager at {address} refused the token in {path}: {cause}"
+            )),
+            (_, error) => error,
+        }
+    }
+}

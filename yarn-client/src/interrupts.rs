@@ -1,0 +1,72 @@
+//! Catching Ctrl-C and SIGTERM for a while.
+
+use std::io;
+use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::{SigId, flag, low_level};
+use tokio::io::AsyncReadExt;
+
+const SIGNALS: [i32; 2] = [SIGINT, SIGTERM];
+
+/// A handler cannot be taken away safely, so one stays that acts the default while nobody listens.
+struct Fallback {
+    listeners: usize,
+    active: Arc<AtomicBool>,
+}
+
+static FALLBACK: Mutex<Option<Fallback>> = Mutex::new(None);
+
+/// Catches SIGINT and SIGTERM until it is dropped. After that they end the process again.
+pub struct Interrupts {
+    /// Holds a byte for each signal that was caught.
+    caught: UnixStream,
+    handlers: Vec<SigId>,
+}
+
+impl Interrupts {
+    /// Starts to catch the signals. It needs no runtime.
+    pub fn listen() -> io::Result<Self> {
+        let (caught, catcher) = UnixStream::pair()?;
+        caught.set_nonblocking(true)?;
+        let mut fallback = FALLBACK.lock().unwrap_or_else(PoisonError::into_inner);
+        let fallback = match &mut *fallback {
+            Some(installed) => installed,
+            absent => absent.insert(Fallback::install()?),
+        };
+        let register = |&signal| low_level::pipe::register(signal, catcher.try_clone()?);
+        let handlers = SIGNALS.iter().map(register).collect::<io::Result<_>>()?;
+        fallback.listeners += 1;
+        fallback.active.store(false, Ordering::SeqCst);
+        Ok(Self { caught, handlers })
+    }
+
+    /// Waits for a signal, or returns at once if one came since the last call.
+    pub async fn next(&mut self) -> io::Result<()> {
+        tokio::net::UnixStream::from_std(self.caught.try_clone()?)?.read_u8().await.map(drop)
+    }
+}
+
+impl Fallback {
+    fn install() -> io::Result<Self> {
+        let active = Arc::new(AtomicBool::new(true));
+        for signal in SIGNALS {
+            flag::register_conditional_default(signal, active.clone())?;
+        }
+        Ok(Self { listeners: 0, active })
+    }
+}
+
+impl Drop for Interrupts {
+    fn drop(&mut self) {
+        if let Some(fallback) = &mut *FALLBACK.lock().unwrap_or_else(PoisonError::into_inner) {
+            fallback.listeners -= 1;
+            fallback.active.store(fallback.listeners == 0, Ordering::SeqCst);
+        }
+        for &handler in &self.handlers {
+            low_level::unregister(handler);
+        }
+    }
+}

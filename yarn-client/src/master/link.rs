@@ -1,0 +1,111 @@
+//! A master's stream to the ResourceManager, opened again whenever it breaks.
+
+use std::pin::Pin;
+use std::time::Duration;
+
+use ryarn_proto::channel::{Channel, describe};
+use ryarn_proto::master_service_client::MasterServiceClient;
+use ryarn_proto::{FromMaster, ToMaster};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep, sleep_until};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Code, Status, Streaming};
+
+use super::PATIENCE;
+use super::ledger::Ledger;
+use crate::error::is_connection_loss;
+use crate::retry::{FIRST_PAUSE, until_answered};
+
+/// Time enough for the live nodes to tell a restarted ResourceManager of their containers.
+const RELEARNING: Duration = Duration::from_secs(20);
+
+pub(super) type Service = MasterServiceClient<Channel>;
+
+/// A new stream, with the message that says `registered`.
+type Attached = Result<(Stream, ToMaster), Status>;
+
+pub(super) enum Link {
+    Open(Box<Stream>),
+    Opening(Pin<Box<dyn Future<Output = Attached> + Send>>),
+    /// The ResourceManager will not have this master back.
+    Closed(Status),
+}
+
+pub(super) struct Stream {
+    outgoing: mpsc::Sender<FromMaster>,
+    incoming: Streaming<ToMaster>,
+    /// When to register again, to settle the ledger's doubts.
+    recheck: Option<Instant>,
+}
+
+pub(super) async fn attach(service: Service) -> Attached {
+    until_answered(PATIENCE, || {
+        let mut service = service.clone();
+        async move {
+            let (outgoing, messages) = mpsc::channel(1);
+            let mut incoming = service.attach(ReceiverStream::new(messages)).await?.into_inner();
+            let first = incoming.message().await?.ok_or_else(|| Status::unavailable("it is stopping"))?;
+            Ok((Stream { outgoing, incoming, recheck: None }, first))
+        }
+    })
+    .await
+}
+
+impl Link {
+    pub(super) fn open(mut stream: Stream, first: ToMaster, ledger: &mut Ledger) -> Self {
+        ledger.receive(first);
+        stream.recheck = ledger.has_doubts().then(|| Instant::now() + RELEARNING);
+        Self::Open(Box::new(stream))
+    }
+
+    /// Sends or receives one message, or reconnects. Nothing is lost if the call is cancelled.
+    pub(super) async fn step(&mut self, service: &Service, ledger: &mut Ledger) -> Result<(), Status> {
+        match self {
+            Self::Open(stream) => match stream.exchange(ledger).await {
+                Ok(()) => {}
+                Err(status) if is_worth_reconnecting(&status) => {
+                    tracing::warn!("reconnecting to the ResourceManager: {}", describe(&status));
+                    let service = service.clone();
+                    *self = Self::Opening(Box::pin(async {
+                        sleep(FIRST_PAUSE).await;
+                        attach(service).await
+                    }));
+                }
+                Err(status) => *self = Self::Closed(status),
+            },
+            Self::Opening(opening) => {
+                *self = match opening.await {
+                    Ok((stream, first)) => Self::open(stream, first, ledger),
+                    Err(status) => Self::Closed(status),
+                }
+            }
+            Self::Closed(status) => return Err(status.clone()),
+        }
+        Ok(())
+    }
+}
+
+/// A master that reads too slowly is dropped, and may come back too.
+fn is_worth_reconnecting(status: &Status) -> bool {
+    is_connection_loss(status) || matches!(status.code(), Code::Aborted | Code::ResourceExhausted)
+}
+
+impl Stream {
+    async fn exchange(&mut self, ledger: &mut Ledger) -> Result<(), Status> {
+        tokio::select! {
+            biased;
+            // If sending has failed, the incoming side will say why.
+            Ok(room) = self.outgoing.reserve(), if ledger.has_message() => room.send(ledger.take_message()),
+            message = self.incoming.message() => {
+                ledger.receive(message?.ok_or_else(|| Status::unavailable("it ended the stream"))?);
+            }
+            () = sleep_until(self.recheck.unwrap_or_else(Instant::now)), if self.recheck.is_some() => {
+                self.recheck = None;
+                if ledger.has_doubts() {
+                    return Err(Status::aborted("some containers are not accounted for"));
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,135 @@
+//! What the user sees of an application while it runs.
+
+use std::time::Duration;
+
+use ryarn_proto::{Application, ApplicationState, Counter, FinalStatus, Report};
+use tokio::time::Instant;
+
+use crate::terminal::{REDRAWS, note, one_line, redraw};
+
+/// The least time between plain lines. A wait that is shorter needs no explanation either.
+const LINE_INTERVAL: Duration = Duration::from_secs(1);
+
+/// What has been shown so far.
+pub(crate) struct Progress {
+    phases: String,
+    reason: String,
+    notices: Vec<String>,
+    attempt: u32,
+    next_line: Instant,
+}
+
+impl Progress {
+    pub(crate) fn new(now: Instant) -> Self {
+        let (phases, reason, notices) = Default::default();
+        Self { phases, reason, notices, attempt: 1, next_line: now + LINE_INTERVAL }
+    }
+
+    /// Shows what is new. If something was held back, returns when to call again.
+    pub(crate) fn show(&mut self, now: Instant, application: &Application) -> Option<Instant> {
+        self.show_notices(application);
+        let phases = phases_text(application.report.as_ref());
+        let new_phases = !*REDRAWS && phases != self.phases && !phases.is_empty();
+        let new_reason = application.diagnostics != self.reason && !application.diagnostics.is_empty();
+        let held_back = (new_phases || new_reason) && now < self.next_line;
+        if !held_back {
+            if new_reason {
+                self.reason.clone_from(&application.diagnostics);
+                let is_running = application.state() == ApplicationState::Running;
+                note(&format!("{}: {}", if is_running { "Running" } else { "Waiting" }, self.reason));
+            }
+            if new_phases {
+                note(&phases);
+                self.phases.clone_from(&phases);
+            }
+            if new_phases || new_reason {
+                self.next_line = now + LINE_INTERVAL;
+            }
+        }
+        if *REDRAWS {
+            redraw(&phases);
+        }
+        held_back.then_some(self.next_line)
+    }
+
+    /// Ends the display, with the application's final state if that was seen.
+    pub(crate) fn finish(mut self, application: Option<&Application>) {
+        redraw("");
+        let Some(application) = application else { return };
+        self.show_notices(application);
+        let Some(report) = &application.report else { return };
+        let phases = phases_text(Some(report));
+        if phases != self.phases && !phases.is_empty() {
+            note(&phases);
+        }
+        // After a failure, the counters would push its cause off the screen.
+        if application.final_status() == FinalStatus::Succeeded && !report.counters.is_empty() {
+            note(&counters_text(&report.counters));
+        }
+    }
+
+    fn show_notices(&mut self, application: &Application) {
+        if application.attempt > self.attempt {
+            self.attempt = application.attempt;
+            note(&format!("The master ended early; attempt {} takes over.", self.attempt));
+        }
+        let Some(Report { notices, .. }) = &application.report else { return };
+        let shown = self.notices.iter().zip(notices).take_while(|(old, new)| old == new).count();
+        if shown < notices.len() {
+            notices[shown..].iter().for_each(|notice| note(notice));
+            self.notices.clone_from(notices);
+        }
+    }
+}
+
+/// `map 40% reduce 0%`.
+pub(crate) fn phases_text(report: Option<&Report>) -> String {
+    let phases = report.iter().flat_map(|report| &report.phases);
+    let percent = |progress: f32| (progress.clamp(0.0, 1.0) * 100.0) as u8;
+    let texts: Vec<String> =
+        phases.map(|phase| format!("{} {}%", phase.name, percent(phase.progress))).collect();
+    one_line(&texts.join(" "))
+}
+
+/// Hadoop's indented form, which its users' scripts read. Groups keep the order of their first counters.
+pub(crate) fn counters_text(counters: &[Counter]) -> String {
+    let mut groups: Vec<&str> = Vec::new();
+    for counter in counters {
+        if !groups.contains(&&*counter.group) {
+            groups.push(&counter.group);
+        }
+    }
+    let mut text = format!("Counters: {}", counters.len());
+    for group in groups {
+        text += &format!("\n\t{}", one_line(group));
+        for counter in counters.iter().filter(|counter| counter.group == group) {
+            text += &format!("\n\t\t{}={}", one_line(&counter.name), counter.value);
+        }
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use ryarn_proto::Phase;
+
+    use super::*;
+
+    #[test]
+    fn an_unfinished_phase_never_reads_100_percent() {
+        let phases = [("map", 0.999), ("reduce", f32::NAN), ("odd", 7.0)]
+            .map(|(name, progress)| Phase { name: name.into(), progress });
+        let report = Report { phases: phases.into(), ..Report::default() };
+        assert_eq!(phases_text(Some(&report)), "map 99% reduce 0% odd 100%");
+    }
+
+    #[test]
+    fn counters_are_grouped_as_hadoop_prints_them() {
+        let counters = [("B", "x", 1), ("A", "y\n", 2), ("B", "z", 3)].map(|(group, name, value)| Counter {
+            group: group.into(),
+            name: name.into(),
+            value,
+        });
+        assert_eq!(counters_text(&counters), "Counters: 3\n\tB\n\t\tx=1\n\t\tz=3\n\tA\n\t\ty =2");
+    }
+}

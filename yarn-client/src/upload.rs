@@ -1,0 +1,73 @@
+//! Content that a launch needs, named by its hash.
+
+use std::fs::File;
+use std::io::{self, Cursor};
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use ryarn_proto::hash::{ContentHasher, hash_reader};
+use ryarn_proto::{Chunk, LaunchFile, launch_file};
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::sync::mpsc;
+
+const CHUNK_SIZE: usize = 512 << 10;
+
+/// A file or some bytes, to be sent to the cluster unless it has them already.
+#[derive(Clone)]
+pub struct Upload {
+    pub(crate) hash: String,
+    content: Content,
+}
+
+#[derive(Clone)]
+enum Content {
+    File(PathBuf),
+    Bytes(Bytes),
+}
+
+impl Upload {
+    /// Hashes a file. It is read again only if it must be sent.
+    pub fn file(path: &Path) -> io::Result<Self> {
+        let hash = File::open(path).and_then(hash_reader).map_err(|cause| {
+            io::Error::new(cause.kind(), format!("cannot read {}: {cause}", path.display()))
+        })?;
+        Ok(Self { hash, content: Content::File(path.into()) })
+    }
+
+    /// Hashes bytes.
+    pub fn bytes(bytes: Vec<u8>) -> Self {
+        let mut hasher = ContentHasher::default();
+        hasher.update(&bytes);
+        Self { hash: hasher.finish(), content: Content::Bytes(bytes.into()) }
+    }
+
+    /// Makes the content appear as `name` in a container's working folder.
+    pub fn launch_file(&self, name: &str) -> LaunchFile {
+        let source = Some(launch_file::Source::Upload(self.hash.clone()));
+        LaunchFile { name: name.into(), source, ..LaunchFile::default() }
+    }
+
+    /// What to call the content in an error.
+    pub(crate) fn name(&self) -> String {
+        match &self.content {
+            Content::File(path) => path.display().to_string(),
+            Content::Bytes(bytes) => format!("a file of {} bytes", bytes.len()),
+        }
+    }
+
+    /// Sends the content, until its end or until nobody listens.
+    pub(crate) async fn send(&self, chunks: mpsc::Sender<Chunk>) -> io::Result<()> {
+        let mut reader: Box<dyn AsyncRead + Send + Unpin> = match &self.content {
+            Content::File(path) => Box::new(tokio::fs::File::open(path).await?),
+            Content::Bytes(bytes) => Box::new(Cursor::new(bytes.clone())),
+        };
+        while let Ok(room) = chunks.reserve().await {
+            let mut data = Vec::with_capacity(CHUNK_SIZE);
+            if reader.read_buf(&mut data).await? == 0 {
+                break;
+            }
+            room.send(Chunk { data: data.into() });
+        }
+        Ok(())
+    }
+}
