@@ -6,9 +6,11 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut builder = tonic_prost_build::configure()
         .bytes(".ryarn.v1.Chunk.data")
         .bytes(".ryarn.v1.LogChunk.data")
-        .btree_map(".");
-    for id in ["ApplicationId", "AttemptId", "ContainerId"] {
-        builder = builder.type_attribute(format!(".ryarn.v1.{id}"), "#[derive(PartialOrd, Ord)]");
+        .btree_map(".")
+        // An order for use as a map key. It says nothing about fitting: `Resources::covers` does.
+        .type_attribute(".ryarn.v1.Resources", "#[derive(Eq, PartialOrd, Ord)]");
+    for key in ["ApplicationId", "AttemptId", "ContainerId", "Platform"] {
+        builder = builder.type_attribute(format!(".ryarn.v1.{key}"), "#[derive(PartialOrd, Ord)]");
     }
     Ok(builder.compile_fds(protox::compile(files, ["proto"])?)?)
 }
