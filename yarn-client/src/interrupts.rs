@@ -70,3 +70,28 @@ impl Drop for Interrupts {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::process::ExitStatusExt;
+    use std::process::Command;
+
+    use super::*;
+
+    const IN_CHILD: &str = "RYARN_TEST_CHILD";
+
+    #[tokio::test]
+    async fn signals_are_caught_only_while_somebody_listens() {
+        if std::env::var_os(IN_CHILD).is_none() {
+            let mut child = Command::new(std::env::current_exe().unwrap());
+            let ended = child.arg("signals_are_caught").env(IN_CHILD, "1").output().unwrap().status;
+            return assert_eq!(ended.signal(), Some(SIGTERM));
+        }
+        for _job in 0..2 {
+            let mut interrupts = Interrupts::listen().unwrap();
+            low_level::raise(SIGINT).unwrap();
+            interrupts.next().await.unwrap();
+        }
+        low_level::raise(SIGTERM).unwrap();
+    }
+}
