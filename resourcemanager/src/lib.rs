@@ -1,1 +1,22 @@
 //! The daemon that schedules applications on nodes.
+//!
+//! [`cluster`] decides everything, synchronously. One task owns it and connects it to the store, the clock
+//! and the peers' streams. All callers reach that task through a [`Handle`], which checks who they are;
+//! the gRPC services only translate.
+
+pub mod cluster;
+mod config;
+mod credentials;
+mod daemon;
+mod driver;
+mod grpc;
+mod handle;
+mod links;
+mod scheduler;
+mod store;
+mod uploads;
+
+pub use config::Config;
+pub use credentials::Caller;
+pub use daemon::{Lifespan, ResourceManager};
+pub use handle::Handle;

@@ -1,0 +1,117 @@
+//! A live application, and the steps that it takes by itself once its record is durable.
+
+use std::collections::BTreeSet;
+
+use ryarn_proto::{ApplicationId, AttemptId, ContainerId, Resources};
+
+use super::mailbox::Mailbox;
+use super::{ApplicationRecord, Cluster};
+use crate::scheduler::{Needs, NodeId, Role};
+
+/// Where a live application stands. The phases from `Concluded` on have an outcome in the record.
+#[derive(Debug, PartialEq)]
+pub enum Phase {
+    /// Read from the store, and no node has reported its master so far.
+    Recovered,
+    /// Its master is to be queued.
+    Accepted,
+    /// Its master waits for room.
+    Queued,
+    /// Its master has a container.
+    Launched { registered: bool },
+    /// Its containers are to be stopped.
+    Concluded,
+    /// Its containers are stopping.
+    Stopping,
+    /// Its clean-up launch waits for room, or runs in this container.
+    CleaningUp(Option<ContainerId>),
+    /// These nodes are removing its scratch files.
+    Sweeping(BTreeSet<NodeId>),
+    /// Its last record is on the way to the store.
+    Closing,
+}
+
+pub struct Application {
+    pub record: ApplicationRecord,
+    pub phase: Phase,
+    /// It dates from before the restart, and nodes that may run its containers have yet to return.
+    pub relearning: bool,
+    /// The nodes that were given its containers, and so hold its logs.
+    pub nodes: BTreeSet<NodeId>,
+    /// Present while the latest attempt's master may be alive.
+    pub mailbox: Option<Mailbox>,
+}
+
+impl Application {
+    pub fn id(&self) -> ApplicationId {
+        self.record.submission.id.unwrap_or_default()
+    }
+
+    pub fn attempt(&self) -> AttemptId {
+        self.id().attempt(self.record.attempt)
+    }
+
+    pub fn has_outcome(&self) -> bool {
+        self.record.outcome().is_final()
+    }
+
+    pub fn master_size(&self) -> Resources {
+        self.record.submission.master_size.clone().unwrap_or_default()
+    }
+
+    pub fn master_role(&self) -> Role {
+        Role::Master { largest: self.record.submission.largest_container.clone().unwrap_or_default() }
+    }
+}
+
+impl Cluster {
+    pub(super) fn add_application(&mut self, id: ApplicationId, record: ApplicationRecord, phase: Phase) {
+        let needs = Needs { user: record.user.clone(), platform: record.submission.platform.clone() };
+        self.scheduler.add_application(id.attempt(record.attempt), needs);
+        if self.offers().next().is_none() && !record.outcome().is_final() {
+            self.admission.unvetted.insert(id);
+        }
+        let mailbox = (phase == Phase::Recovered).then(Mailbox::default);
+        let application = Application { record, phase, relearning: false, nodes: BTreeSet::new(), mailbox };
+        self.live.insert(id, application);
+        self.touched.insert(id);
+    }
+
+    /// A live application, to be changed. It is looked at again when the cluster next settles.
+    pub(super) fn touch(&mut self, id: ApplicationId) -> Option<&mut Application> {
+        let application = self.live.get_mut(&id)?;
+        self.touched.insert(id);
+        Some(application)
+    }
+
+    /// As [`Cluster::touch`], for a change to the record that must be durable before anyone acts on it.
+    pub(super) fn amend(&mut self, id: ApplicationId) -> &mut Application {
+        self.journal.applications.insert(id);
+        self.touch(id).expect("only live applications are amended")
+    }
+
+    /// Takes the application's next step, if it has one. No step is taken on a record that a crash could
+    /// take back, or on a partial picture of the containers.
+    pub(super) fn advance(&mut self, id: ApplicationId) {
+        let saved = self.is_saved(id);
+        let Some(application) = self.live.get_mut(&id).filter(|application| saved && !application.relearning)
+        else {
+            return;
+        };
+        match &application.phase {
+            Phase::Recovered => {
+                self.master_ended(id, "no node had it after a restart of the ResourceManager", false)
+            }
+            Phase::Accepted => {
+                application.phase = Phase::Queued;
+                self.scheduler.request_launch(id, application.master_role(), application.master_size());
+            }
+            Phase::Launched { .. } => self.greet_master(id),
+            Phase::Concluded => self.begin_stopping(id),
+            Phase::Stopping if self.scheduler.containers_of(id).next().is_none() => self.begin_cleanup(id),
+            Phase::Sweeping(nodes) if nodes.is_empty() => self.close(id),
+            Phase::Closing => self.retire(id),
+            Phase::Queued | Phase::Stopping | Phase::CleaningUp(_) | Phase::Sweeping(_) => {}
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! Tracks what has changed since it was stored. One batch is written at a time; whatever changes meanwhile
+//! forms the next, so a busy ResourceManager pays one sync for many changes.
+
+use std::collections::BTreeSet;
+
+use ryarn_proto::ApplicationId;
+
+use super::{Batch, Cluster, Effect};
+use crate::scheduler::NodeId;
+
+#[derive(Default)]
+pub struct Journal {
+    pub applications: BTreeSet<ApplicationId>,
+    pub nodes: BTreeSet<NodeId>,
+    /// The applications in the batch that is being written, if one is.
+    writing: Option<BTreeSet<ApplicationId>>,
+}
+
+impl Cluster {
+    /// Whether all that has happened to the application's record is durable.
+    pub fn is_saved(&self, id: ApplicationId) -> bool {
+        let journal = &self.journal;
+        !journal.applications.contains(&id) && !journal.writing.as_ref().is_some_and(|ids| ids.contains(&id))
+    }
+
+    pub(super) fn write_changes(&mut self) {
+        let journal = &mut self.journal;
+        if journal.writing.is_some() || (journal.applications.is_empty() && journal.nodes.is_empty()) {
+            return;
+        }
+        let (ids, nodes) = (std::mem::take(&mut journal.applications), std::mem::take(&mut journal.nodes));
+        let batch = Batch {
+            applications: ids.iter().map(|&id| (id, self.record(id).cloned())).collect(),
+            nodes: nodes.into_iter().map(|node| self.node_record(node)).collect(),
+        };
+        self.journal.writing = Some(ids);
+        self.effects.push(Effect::Store(batch));
+    }
+
+    pub(super) fn stored(&mut self) {
+        for id in self.journal.writing.take().unwrap_or_default() {
+            if self.is_saved(id) {
+                self.effects.push(Effect::Saved(id));
+                self.touched.insert(id);
+            }
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! What a master has yet to be told, and what it was told and has not acknowledged.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use ryarn_proto::{Completion, Grant, Registered, ToMaster};
+
+use crate::scheduler::{AskKey, NodeId};
+
+/// Keeps a message, whose completions may carry long diagnostics, below what gRPC accepts.
+const MAX_NEWS_PER_MESSAGE: usize = 200;
+/// A master need not acknowledge, so the oldest entries beyond these are dropped.
+const MAX_UNACKNOWLEDGED_GRANTS: usize = 100_000;
+const MAX_UNACKNOWLEDGED_NEWS: usize = 4096;
+
+#[derive(Clone)]
+pub enum News {
+    Granted(Grant, NodeId),
+    Completed(Completion),
+    NodeLost(String),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Stream {
+    #[default]
+    Closed,
+    /// Open, but `registered` has not been sent, and nothing may come before it.
+    Opened,
+    Greeted,
+}
+
+/// One attempt's side of the conversation. It lasts across the master's streams.
+#[derive(Default)]
+pub struct Mailbox {
+    stream: Stream,
+    sequence: u64,
+    greeting: Option<Registered>,
+    unsent: Vec<News>,
+    /// With the sequence numbers of the messages that carried them.
+    sent_grants: VecDeque<(u64, AskKey, NodeId)>,
+    sent_news: VecDeque<(u64, News)>,
+    surplus: u32,
+    surplus_unsent: bool,
+}
+
+fn key_of(grant: &Grant) -> AskKey {
+    AskKey { priority: grant.priority, request_id: grant.request_id }
+}
+
+impl Mailbox {
+    pub fn stream(&self) -> Stream {
+        self.stream
+    }
+
+    /// Ends the current stream. Its grants are not repeated: the next greeting lists them.
+    pub fn reset(&mut self, stream: Stream) {
+        let sent = std::mem::take(&mut self.sent_news).into_iter().map(|(_, news)| news);
+        let unsent = std::mem::take(&mut self.unsent).into_iter();
+        let unsent = sent.chain(unsent).filter(|news| !matches!(news, News::Granted(..))).collect();
+        *self = Self {
+            stream,
+            unsent,
+            surplus: self.surplus,
+            surplus_unsent: self.surplus > 0,
+            ..Self::default()
+        };
+    }
+
+    pub fn greet(&mut self, mut greeting: Registered) {
+        // A master releases listed containers that it does not know, so these must come as grants alone.
+        if let Some((first, _)) = self.unsent_grants().next() {
+            greeting.containers.retain(|&container| Some(container) < first.container);
+        }
+        self.greeting = Some(greeting);
+        self.stream = Stream::Greeted;
+    }
+
+    pub fn post(&mut self, news: News) {
+        self.unsent.push(news);
+    }
+
+    pub fn set_surplus(&mut self, surplus: u32) {
+        self.surplus_unsent |= surplus != self.surplus;
+        self.surplus = surplus;
+    }
+
+    /// Counts a released container against the surplus, so that the master does not give it back twice.
+    pub fn count_release(&mut self) {
+        self.set_surplus(self.surplus.saturating_sub(1));
+    }
+
+    /// Drops what the master has seen. Returns false if it claims a message that was never sent.
+    pub fn acknowledge(&mut self, sequence: u64) -> bool {
+        while self.sent_grants.pop_front_if(|(sent, ..)| *sent <= sequence).is_some() {}
+        while self.sent_news.pop_front_if(|(sent, _)| *sent <= sequence).is_some() {}
+        sequence <= self.sequence
+    }
+
+    /// The nodes of the grants that the master's latest asks cannot have taken into account.
+    pub fn unseen_grants(&self) -> BTreeMap<AskKey, Vec<NodeId>> {
+        let sent = self.sent_grants.iter().map(|&(_, key, node)| (key, node));
+        let mut unseen = BTreeMap::<_, Vec<_>>::new();
+        for (key, node) in sent.chain(self.unsent_grants().map(|(grant, node)| (key_of(grant), node))) {
+            unseen.entry(key).or_default().push(node);
+        }
+        unseen
+    }
+
+    fn unsent_grants(&self) -> impl Iterator<Item = (&Grant, NodeId)> {
+        self.unsent.iter().filter_map(|news| match news {
+            News::Granted(grant, node) => Some((grant, *node)),
+            _ => None,
+        })
+    }
+
+    /// The next message to send, if there is anything to say and a stream to say it on.
+    pub fn next_message(&mut self) -> Option<ToMaster> {
+        let has_news = self.greeting.is_some() || self.surplus_unsent || !self.unsent.is_empty();
+        if self.stream != Stream::Greeted || !has_news {
+            return None;
+        }
+        self.sequence += 1;
+        let mut message = ToMaster {
+            sequence: self.sequence,
+            registered: self.greeting.take(),
+            surplus: std::mem::take(&mut self.surplus_unsent).then_some(self.surplus),
+            ..ToMaster::default()
+        };
+        for news in self.unsent.drain(..self.unsent.len().min(MAX_NEWS_PER_MESSAGE)) {
+            match news {
+                News::Granted(grant, node) => {
+                    self.sent_grants.push_back((self.sequence, key_of(&grant), node));
+                    message.grants.push(grant);
+                    continue;
+                }
+                News::Completed(ref completion) => message.completions.push(completion.clone()),
+                News::NodeLost(ref name) => message.lost_nodes.push(name.clone()),
+            }
+            self.sent_news.push_back((self.sequence, news));
+        }
+        self.sent_grants.drain(..self.sent_grants.len().saturating_sub(MAX_UNACKNOWLEDGED_GRANTS));
+        self.sent_news.drain(..self.sent_news.len().saturating_sub(MAX_UNACKNOWLEDGED_NEWS));
+        Some(message)
+    }
+}

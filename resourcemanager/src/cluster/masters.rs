@@ -1,0 +1,187 @@
+//! Masters: their streams, their requests, and their replacement when they fail.
+
+use ryarn_proto::exit_status::{ABORTED, KILLED_BY_RESOURCEMANAGER};
+use ryarn_proto::{ApplicationId, ApplicationState, AttemptId, FinalStatus, FromMaster, Outcome, Registered};
+use tonic::Status;
+
+use super::application::Phase;
+use super::mailbox::{Mailbox, News, Stream};
+use super::timers::Timer;
+use super::validation::{check_ask, cut_diagnostics, cut_report, ensure};
+use super::{Cluster, Effect};
+use crate::scheduler::Role;
+
+/// How long a launched master has to attach. Its files may be large.
+pub const FIRST_ATTACH_MILLIS: u64 = 120_000;
+/// How long a master whose stream broke has to come back.
+pub const REATTACH_MILLIS: u64 = 30_000;
+/// Masters beyond `max_attempts` that may try to finish publishing a decided result.
+const ATTEMPTS_AFTER_DECISION: u32 = 3;
+const MAX_ASKS: usize = 10_000;
+const MAX_PLACES: usize = 100_000;
+/// Surpluses are computed at most this often, because the cost grows with the number of applications.
+const REBALANCE_MILLIS: u64 = 50;
+
+/// The answer to a master that no longer speaks for its application.
+pub fn attempt_is_over(attempt: AttemptId) -> Status {
+    Status::failed_precondition(format!("{attempt} is over: its application has ended or has a newer master"))
+}
+
+impl Cluster {
+    /// The mailbox of an attempt that is not over.
+    pub(super) fn mailbox(&mut self, attempt: AttemptId) -> Option<&mut Mailbox> {
+        let application = self.touch(attempt.application_id())?;
+        let is_current = application.attempt() == attempt && !application.has_outcome();
+        application.mailbox.as_mut().filter(|_| is_current)
+    }
+
+    pub(super) fn tell_master(&mut self, attempt: AttemptId, news: News) {
+        if let Some(mailbox) = self.mailbox(attempt) {
+            mailbox.post(news);
+        }
+    }
+
+    pub(super) fn master_attached(&mut self, attempt: AttemptId) -> Result<(), Status> {
+        self.mailbox(attempt).ok_or_else(|| attempt_is_over(attempt))?.reset(Stream::Opened);
+        self.scheduler.withdraw(attempt.application_id());
+        self.timers.cancel(Timer::MasterAbsent(attempt.application_id()));
+        Ok(())
+    }
+
+    pub(super) fn master_detached(&mut self, attempt: AttemptId) {
+        let Some(mailbox) = self.mailbox(attempt) else { return };
+        mailbox.reset(Stream::Closed);
+        self.scheduler.withdraw(attempt.application_id());
+        self.timers.set(Timer::MasterAbsent(attempt.application_id()), REATTACH_MILLIS);
+    }
+
+    pub(super) fn greet_master(&mut self, id: ApplicationId) {
+        let Some(application) = self.live.get_mut(&id) else { return };
+        let attempt = application.attempt();
+        let Some(mailbox) = application.mailbox.as_mut().filter(|mailbox| mailbox.stream() == Stream::Opened)
+        else {
+            return;
+        };
+        let containers = (self.scheduler.containers_of(id))
+            .filter(|(id, container)| id.attempt_id() == attempt && container.role == Role::Task)
+            .map(|(id, _)| id)
+            .collect();
+        mailbox.greet(Registered { attempt: Some(attempt), decided: application.record.decided, containers });
+        application.phase = Phase::Launched { registered: true };
+        application.record.diagnostics.clear();
+    }
+
+    pub(super) fn master_said(&mut self, attempt: AttemptId, message: FromMaster) -> Result<(), Status> {
+        let id = attempt.application_id();
+        // The last words of an attempt that is over. Its stream is about to be closed.
+        let Some(mailbox) = self.mailbox(attempt) else { return Ok(()) };
+        ensure(mailbox.acknowledge(message.acknowledged), "acknowledged", || {
+            "is beyond the last message of this stream".into()
+        })?;
+        if !message.asks.is_empty() {
+            let unseen = mailbox.unseen_grants();
+            for ask in message.asks {
+                let (key, mut demand) = check_ask(ask)?;
+                for &node in unseen.get(&key).into_iter().flatten() {
+                    demand.deduct(&self.scheduler.nodes[node].offer);
+                }
+                self.scheduler.ask(id, key, demand);
+            }
+            let asks = self.scheduler.asks(id);
+            let places: usize = asks.values().map(|ask| ask.hosts.len() + ask.racks.len()).sum();
+            ensure(asks.len() <= MAX_ASKS && places <= MAX_PLACES, "asks", || {
+                format!(
+                    "may hold {MAX_ASKS} open asks with {MAX_PLACES} places in all; count equal ones together"
+                )
+            })?;
+        }
+        for container in message.releases.into_iter().filter(|container| container.attempt_id() == attempt) {
+            let is_task =
+                self.scheduler.containers().get(&container).is_some_and(|held| held.role == Role::Task);
+            if is_task
+                && self.stop(container, ABORTED, "released by its master")
+                && let Some(mailbox) = self.mailbox(attempt)
+            {
+                mailbox.count_release();
+            }
+        }
+        if let (Some(report), Some(application)) = (message.report, self.live.get_mut(&id)) {
+            application.record.report = Some(cut_report(report));
+        }
+        Ok(())
+    }
+
+    pub(super) fn record_decision(&mut self, attempt: AttemptId) -> Result<(), Status> {
+        self.mailbox(attempt).ok_or_else(|| attempt_is_over(attempt))?;
+        self.amend(attempt.application_id()).record.decided = true;
+        Ok(())
+    }
+
+    pub(super) fn unregister(&mut self, attempt: AttemptId, outcome: Outcome) -> Result<(), Status> {
+        let (id, status) = (attempt.application_id(), outcome.status());
+        ensure(status != FinalStatus::Undefined, "status", || "must be SUCCEEDED, FAILED or KILLED".into())?;
+        let is_repeat = (self.record(id)).is_some_and(|record| {
+            record.attempt == attempt.number && record.outcome() == ApplicationState::Finished
+        });
+        if is_repeat {
+            return Ok(());
+        }
+        self.mailbox(attempt).ok_or_else(|| attempt_is_over(attempt))?;
+        if let Some(report) = outcome.report {
+            self.amend(id).record.report = Some(cut_report(report));
+        }
+        self.conclude(id, ApplicationState::Finished, status, outcome.diagnostics);
+        Ok(())
+    }
+
+    /// Replaces the latest attempt's master, or fails the application if too many were `at_fault`.
+    pub(super) fn master_ended(&mut self, id: ApplicationId, cause: &str, at_fault: bool) {
+        tracing::warn!("the master of {id} ended: {cause}");
+        self.dismiss_master(id);
+        let application = self.amend(id);
+        let record = &mut application.record;
+        record.failures += u32::from(at_fault);
+        let spare = if record.decided { ATTEMPTS_AFTER_DECISION } else { 0 };
+        if record.failures >= record.submission.max_attempts + spare {
+            let times =
+                if record.failures == 1 { "once".into() } else { format!("{} times", record.failures) };
+            let diagnostics =
+                format!("the application's master failed {times}; the last one ended so: {cause}");
+            return self.conclude(id, ApplicationState::Failed, FinalStatus::Failed, diagnostics);
+        }
+        record.diagnostics =
+            cut_diagnostics(format!("the master of attempt {} ended: {cause}", record.attempt));
+        record.attempt += 1;
+        application.phase = Phase::Accepted;
+        let attempt = application.attempt();
+        self.scheduler.begin_attempt(attempt);
+        self.stop_all(id, KILLED_BY_RESOURCEMANAGER, "its attempt is over");
+    }
+
+    /// Closes the master's stream for good, and drops its demand.
+    pub(super) fn dismiss_master(&mut self, id: ApplicationId) {
+        self.scheduler.withdraw(id);
+        self.timers.cancel(Timer::MasterAbsent(id));
+        if let Some(application) = self.live.get_mut(&id)
+            && application.mailbox.take().is_some()
+        {
+            self.effects.push(Effect::DismissMaster(application.attempt()));
+        }
+    }
+
+    /// Tells masters how many containers they owe to others, now or when the last round is old enough.
+    pub(super) fn rebalance(&mut self) {
+        let is_needed = self.scheduler.is_anyone_waiting() || !self.owing.is_empty();
+        if self.timers.is_set(Timer::Rebalance) || !std::mem::take(&mut self.shares_changed) || !is_needed {
+            return;
+        }
+        self.timers.set(Timer::Rebalance, REBALANCE_MILLIS);
+        let surpluses = self.scheduler.surpluses();
+        let owed_before = std::mem::replace(&mut self.owing, surpluses.keys().copied().collect());
+        for id in &owed_before | &self.owing {
+            if let Some(mailbox) = self.touch(id).and_then(|application| application.mailbox.as_mut()) {
+                mailbox.set_surplus(surpluses.get(&id).copied().unwrap_or(0));
+            }
+        }
+    }
+}

@@ -1,0 +1,239 @@
+//! Nodes: registering, reconnecting, falling silent, and the messages that wait for them.
+
+use std::collections::BTreeSet;
+
+use ryarn_proto::exit_status::KILLED_BY_RESOURCEMANAGER;
+use ryarn_proto::{
+    ApplicationId, ContainerId, FinalStatus, FromNode, NodeAddress, Registration, Resources, ToNode, Welcome,
+    required,
+};
+
+use super::application::Phase;
+use super::mailbox::News;
+use super::timers::Timer;
+use super::validation::check_registration;
+use super::{Cluster, Effect};
+use crate::scheduler::{Container, NodeId, Offer, Role, Status};
+
+const HEARTBEATS_PER_EXPIRY: u64 = 5;
+/// These keep a message below what gRPC accepts.
+const MAX_STARTS_PER_MESSAGE: usize = 8;
+const MAX_IDS_PER_MESSAGE: usize = 4096;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Presence {
+    /// It was alive before this ResourceManager started, and has not registered since.
+    Expected,
+    Connected,
+    /// Its stream broke. Its containers count as alive until it expires.
+    Disconnected,
+    Lost,
+}
+
+/// A node that has registered at some time.
+pub struct Member {
+    pub address: NodeAddress,
+    pub presence: Presence,
+}
+
+impl Cluster {
+    pub(super) fn member(&self, node: NodeId) -> &Member {
+        &self.members[node.0 as usize]
+    }
+
+    pub(super) fn is_connected(&self, node: NodeId) -> bool {
+        self.member(node).presence == Presence::Connected
+    }
+
+    /// What the nodes that are not lost offer.
+    pub(super) fn offers(&self) -> impl Iterator<Item = &Offer> {
+        let alive = self.node_ids.values().filter(|&&node| self.member(node).presence != Presence::Lost);
+        alive.map(|&node| &self.scheduler.nodes[node].offer)
+    }
+
+    /// A node's name, and what is stored of it.
+    pub(super) fn node_record(&self, node: NodeId) -> (String, Option<Registration>) {
+        let Member { address, presence } = self.member(node);
+        let offer = self.scheduler.nodes[node].offer.clone();
+        let registration = Registration {
+            address: Some(address.clone()),
+            rack: offer.rack,
+            capacity: Some(offer.capacity),
+            platform: Some(offer.platform),
+            only_users: offer.only_users,
+            ..Registration::default()
+        };
+        (address.name.clone(), (*presence != Presence::Lost).then_some(registration))
+    }
+
+    /// Adds to the node's next message. A node that is not connected is brought up to date when it registers.
+    pub(super) fn tell_node(&mut self, node: NodeId, add: impl FnOnce(&mut ToNode)) {
+        if !self.is_connected(node) {
+            return;
+        }
+        let messages = self.node_mail.entry(node).or_default();
+        let has_room = |message: &mut ToNode| {
+            message.starts.len() < MAX_STARTS_PER_MESSAGE
+                && message.stops.len() + message.forget.len() + message.finished.len() < MAX_IDS_PER_MESSAGE
+        };
+        let mut message = messages.pop_if(has_room).unwrap_or_default();
+        add(&mut message);
+        messages.push(message);
+    }
+
+    /// Notes what a checked registration says of the node itself, and starts to wait for its next word.
+    pub(super) fn enrol(&mut self, registration: &Registration, presence: Presence) -> NodeId {
+        let address = registration.address.clone().unwrap_or_default();
+        let node = *self.node_ids.entry(address.name.clone()).or_insert_with(|| self.scheduler.nodes.add());
+        let offer = Offer {
+            host: address.host.clone(),
+            rack: registration.rack.clone(),
+            capacity: registration.capacity.clone().unwrap_or_default(),
+            platform: registration.platform.clone().unwrap_or_default(),
+            only_users: registration.only_users.clone(),
+        };
+        self.scheduler.nodes.describe(node, offer);
+        match self.members.get_mut(node.0 as usize) {
+            Some(member) => *member = Member { address, presence },
+            None => self.members.push(Member { address, presence }),
+        }
+        self.timers.set(Timer::NodeSilent(node), self.settings.node_expiry_millis);
+        node
+    }
+
+    pub(super) fn node_attached(&mut self, name: &str, mut first: FromNode) -> Result<(), tonic::Status> {
+        let mut registration = required(first.registration.take(), "registration")?;
+        check_registration(name, &mut registration)?;
+        self.node_detached(name);
+        let node = self.enrol(&registration, Presence::Connected);
+        self.journal.nodes.insert(node);
+        self.scheduler.nodes.open(node);
+        tracing::info!("node {name} registered with {}", self.scheduler.nodes[node].offer.capacity);
+        let welcome = Welcome {
+            epoch: self.epoch,
+            heartbeat_millis: u32::try_from(self.settings.node_expiry_millis / HEARTBEATS_PER_EXPIRY)
+                .unwrap_or(u32::MAX),
+            owner: self.settings.owner.clone(),
+        };
+        self.tell_node(node, |message| message.welcome = Some(welcome));
+
+        let booked = self.scheduler.nodes[node].containers.clone();
+        let mut reported: BTreeSet<ContainerId> =
+            registration.containers.iter().filter_map(|live| live.id).collect();
+        first.started.extend(booked.intersection(&reported));
+        reported.extend(first.completions.iter().filter_map(|completion| completion.container));
+        if self.expected.contains(&node) {
+            self.relearn(node, &registration, &first.completions);
+        }
+        for live in registration.containers {
+            self.disown_if_unknown(node, live.id.unwrap_or_default(), live.size.unwrap_or_default());
+        }
+        for id in booked {
+            self.reconcile(node, id, reported.contains(&id));
+        }
+        for id in registration.applications {
+            self.note_files(node, id);
+        }
+        self.node_said(name, first);
+
+        self.stop_expecting(node);
+        if !self.admission.unvetted.is_empty() && !self.timers.is_set(Timer::Vetting) {
+            // Larger nodes may be on their way.
+            self.timers.set(Timer::Vetting, self.settings.node_expiry_millis);
+        }
+        Ok(())
+    }
+
+    fn disown_if_unknown(&mut self, node: NodeId, id: ContainerId, size: Resources) {
+        if !self.scheduler.containers().contains_key(&id) {
+            self.scheduler.book(id, Container { node, size, role: Role::Orphan, status: Status::Running });
+            self.stop(id, KILLED_BY_RESOURCEMANAGER, "it was given up while its node was out of reach");
+        }
+    }
+
+    /// Makes up for messages about a booked container that were lost with the node's previous stream.
+    fn reconcile(&mut self, node: NodeId, id: ContainerId, reported: bool) {
+        match self.scheduler.containers().get(&id).map(|container| &container.status) {
+            Some(Status::Stopping(stop)) => {
+                let stop = stop.clone();
+                self.tell_node(node, |message| message.stops.push(stop));
+            }
+            Some(Status::Running) if !reported => {
+                self.container_lost(id, "its node did not have it after reconnecting".into());
+            }
+            _ => {}
+        }
+    }
+
+    /// Notes that the node holds files of an application, or has it remove them.
+    fn note_files(&mut self, node: NodeId, id: ApplicationId) {
+        if let Some(application) = self.live.get_mut(&id) {
+            application.nodes.insert(node);
+            match &mut application.phase {
+                Phase::Sweeping(nodes) => drop(nodes.insert(node)),
+                // A success is announced when it is durable, any other end before its last record.
+                Phase::Closing if application.record.final_status() != FinalStatus::Succeeded => {}
+                _ => return,
+            }
+        }
+        self.tell_node(node, |message| message.finished.push(id));
+    }
+
+    pub(super) fn node_said(&mut self, name: &str, message: FromNode) {
+        let Some(&node) = self.node_ids.get(name).filter(|&&node| self.is_connected(node)) else { return };
+        self.timers.set(Timer::NodeSilent(node), self.settings.node_expiry_millis);
+        for id in message.started {
+            self.container_started(node, id);
+        }
+        for completion in message.completions {
+            self.container_completed(node, completion);
+        }
+        for id in message.cleaned {
+            self.swept(id, node);
+        }
+    }
+
+    pub(super) fn node_detached(&mut self, name: &str) {
+        if let Some(&node) = self.node_ids.get(name).filter(|&&node| self.is_connected(node)) {
+            self.cut_off(node, Presence::Disconnected);
+        }
+    }
+
+    fn cut_off(&mut self, node: NodeId, presence: Presence) {
+        self.members[node.0 as usize].presence = presence;
+        self.scheduler.nodes.close(node);
+        self.node_mail.remove(&node);
+        for id in self.users_of(node) {
+            self.swept(id, node);
+        }
+    }
+
+    fn users_of(&self, node: NodeId) -> Vec<ApplicationId> {
+        self.live
+            .iter()
+            .filter(|(_, application)| application.nodes.contains(&node))
+            .map(|(&id, _)| id)
+            .collect()
+    }
+
+    pub(super) fn node_expired(&mut self, node: NodeId) {
+        let name = self.member(node).address.name.clone();
+        let why =
+            format!("node {name} was silent for {} s", self.settings.node_expiry_millis as f64 / 1000.0);
+        tracing::warn!("{why}, and is lost");
+        self.cut_off(node, Presence::Lost);
+        self.journal.nodes.insert(node);
+        for id in self.scheduler.nodes[node].containers.clone() {
+            self.container_lost(id, why.clone());
+        }
+        // Which applications used a node that never returned after the restart is unknown, so all are told.
+        let unknown_users = self.expected.contains(&node);
+        let told =
+            self.live.values().filter(|it| it.nodes.contains(&node) || (unknown_users && it.relearning));
+        for attempt in told.map(|application| application.attempt()).collect::<Vec<_>>() {
+            self.tell_master(attempt, News::NodeLost(name.clone()));
+        }
+        self.stop_expecting(node);
+        self.effects.push(Effect::DismissNode(name));
+    }
+}

@@ -1,0 +1,233 @@
+//! The ResourceManager's core: a state machine with no I/O, clock, locks or keys.
+//!
+//! Its owner feeds it any number of events with [`Cluster::handle`], calls [`Cluster::settle`], and carries
+//! out the effects in order. The same events at the same times always give the same effects.
+
+mod admission;
+mod application;
+mod containers;
+mod ending;
+mod journal;
+mod mailbox;
+mod masters;
+mod membership;
+mod records;
+mod recovery;
+#[cfg(test)]
+mod tests;
+mod timers;
+mod validation;
+mod views;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use ryarn_proto::{ApplicationId, AttemptId, FromMaster, FromNode, Outcome, Submission, ToMaster, ToNode};
+use tonic::Status;
+
+use crate::scheduler::{NodeId, Scheduler};
+use admission::Admission;
+use application::Application;
+use journal::Journal;
+pub(crate) use masters::attempt_is_over;
+use membership::Member;
+pub use records::{ApplicationRecord, Batch, Snapshot};
+use timers::{Timer, Timers};
+
+/// The time of an event, in milliseconds.
+#[derive(Clone, Copy)]
+pub struct Now {
+    /// From any fixed start. All deadlines use this one.
+    pub monotonic: u64,
+    /// Only shown to people.
+    pub unix: u64,
+}
+
+/// What the admin chooses.
+#[derive(Clone)]
+pub struct Settings {
+    /// The user who made the cluster.
+    pub owner: String,
+    /// How long a node may be silent.
+    pub node_expiry_millis: u64,
+    /// How many finished applications are remembered. At least 1.
+    pub max_finished_applications: usize,
+}
+
+/// Something that happened. The names in it are authenticated, and its sender is authorized.
+pub enum Event {
+    /// A user submits an application.
+    Submit(String, Box<Submission>),
+    /// The named user kills an application.
+    Kill(ApplicationId, String),
+    /// The named node opens a stream, in place of any earlier one, with this first message.
+    NodeAttached(String, FromNode),
+    /// A later message on the node's current stream.
+    NodeSaid(String, FromNode),
+    /// The node's current stream has ended.
+    NodeDetached(String),
+    /// A master opens a stream, in place of any earlier one.
+    MasterAttached(AttemptId),
+    /// A message on the master's current stream. If it is refused, the stream must be ended.
+    MasterSaid(AttemptId, FromMaster),
+    /// The master's current stream has ended.
+    MasterDetached(AttemptId),
+    /// A master is about to publish its result.
+    RecordDecision(AttemptId),
+    /// A master has done its work.
+    Unregister(AttemptId, Outcome),
+    /// The batch of the last [`Effect::Store`] is durable.
+    Stored,
+}
+
+/// Something for the core's owner to do.
+pub enum Effect {
+    /// Store the batch atomically and durably, then feed [`Event::Stored`]. There is never more than one.
+    Store(Batch),
+    /// The application's record has become durable: calls that changed it may be answered.
+    Saved(ApplicationId),
+    /// Send this to the named node, after giving each master's launch its secret.
+    ToNode(String, ToNode),
+    /// Send this to the master, after signing the tokens of its grants.
+    ToMaster(AttemptId, ToMaster),
+    /// End the stream of the named node, which is lost.
+    DismissNode(String),
+    /// End the stream of an attempt that is over.
+    DismissMaster(AttemptId),
+    /// Those who watch the application should look again.
+    Changed(ApplicationId),
+}
+
+/// All that the ResourceManager knows.
+pub struct Cluster {
+    settings: Settings,
+    epoch: u64,
+    cluster_timestamp: u64,
+    unix_millis: u64,
+    timers: Timers,
+    journal: Journal,
+    scheduler: Scheduler,
+    admission: Admission,
+
+    live: BTreeMap<ApplicationId, Application>,
+    finished: BTreeMap<ApplicationId, ApplicationRecord>,
+    finish_order: VecDeque<ApplicationId>,
+    /// The applications that were last found to hold more than their share.
+    owing: BTreeSet<ApplicationId>,
+    shares_changed: bool,
+
+    /// Indexed by [`NodeId`].
+    members: Vec<Member>,
+    node_ids: BTreeMap<String, NodeId>,
+    /// Nodes from before the restart that have neither returned nor expired.
+    expected: BTreeSet<NodeId>,
+
+    /// Applications that may have a step to take, or something to tell.
+    touched: BTreeSet<ApplicationId>,
+    node_mail: BTreeMap<NodeId, Vec<ToNode>>,
+    effects: Vec<Effect>,
+}
+
+impl Cluster {
+    /// Starts from what was stored.
+    pub fn new(now: Now, settings: Settings, snapshot: Snapshot) -> Self {
+        let mut cluster = Self {
+            epoch: snapshot.epoch,
+            cluster_timestamp: snapshot.cluster_timestamp,
+            unix_millis: now.unix,
+            // Longer than the time between heartbeats, so an idle cluster wakes for those alone.
+            timers: Timers::new(now.monotonic, settings.node_expiry_millis / 4),
+            settings,
+            journal: Journal::default(),
+            scheduler: Scheduler::new(snapshot.epoch),
+            admission: Admission::default(),
+            live: BTreeMap::new(),
+            finished: BTreeMap::new(),
+            finish_order: VecDeque::new(),
+            owing: BTreeSet::new(),
+            shares_changed: false,
+            members: Vec::new(),
+            node_ids: BTreeMap::new(),
+            expected: BTreeSet::new(),
+            touched: BTreeSet::new(),
+            node_mail: BTreeMap::new(),
+            effects: Vec::new(),
+        };
+        cluster.restore(snapshot);
+        cluster
+    }
+
+    /// Takes one event. An error is the answer to its sender.
+    pub fn handle(&mut self, now: Now, event: Event) -> Result<(), Status> {
+        self.read_clock(now);
+        match event {
+            Event::Submit(user, submission) => self.submit(user, *submission)?,
+            Event::Kill(id, by) => self.kill(id, &by),
+            Event::NodeAttached(name, first) => self.node_attached(&name, first)?,
+            Event::NodeSaid(name, message) => self.node_said(&name, message),
+            Event::NodeDetached(name) => self.node_detached(&name),
+            Event::MasterAttached(attempt) => self.master_attached(attempt)?,
+            Event::MasterSaid(attempt, message) => self.master_said(attempt, message)?,
+            Event::MasterDetached(attempt) => self.master_detached(attempt),
+            Event::RecordDecision(attempt) => self.record_decision(attempt)?,
+            Event::Unregister(attempt, outcome) => self.unregister(attempt, outcome)?,
+            Event::Stored => self.stored(),
+        }
+        Ok(())
+    }
+
+    /// Does all that the events so far and the time call for, with one scheduling pass, and says what
+    /// must happen outside.
+    pub fn settle(&mut self, now: Now) -> Vec<Effect> {
+        self.read_clock(now);
+        while let Some(timer) = self.timers.pop_due() {
+            self.expire(timer);
+        }
+        let mut changed = BTreeSet::new();
+        while let Some(id) = self.touched.pop_first() {
+            changed.insert(id);
+            self.advance(id);
+        }
+        if let Some(placements) = self.scheduler.pass() {
+            self.shares_changed = true;
+            placements.into_iter().for_each(|placement| self.announce(placement));
+        }
+        self.rebalance();
+        self.write_changes();
+
+        for (node, messages) in std::mem::take(&mut self.node_mail) {
+            let name = &self.members[node.0 as usize].address.name;
+            self.effects.extend(messages.into_iter().map(|message| Effect::ToNode(name.clone(), message)));
+        }
+        changed.append(&mut self.touched);
+        for id in changed {
+            if let Some(application) = self.live.get_mut(&id) {
+                let attempt = application.attempt();
+                let messages = std::iter::from_fn(|| application.mailbox.as_mut()?.next_message());
+                self.effects.extend(messages.map(|message| Effect::ToMaster(attempt, message)));
+            }
+            self.effects.push(Effect::Changed(id));
+        }
+        std::mem::take(&mut self.effects)
+    }
+
+    /// The monotonic time by which [`Cluster::settle`] must be called again.
+    pub fn next_deadline(&self) -> Option<u64> {
+        self.timers.next_reading()
+    }
+
+    fn read_clock(&mut self, now: Now) {
+        self.timers.read_clock(now.monotonic);
+        self.unix_millis = now.unix;
+    }
+
+    fn expire(&mut self, timer: Timer) {
+        match timer {
+            Timer::NodeSilent(node) => self.node_expired(node),
+            Timer::GrantUnused(container) => self.grant_expired(container),
+            Timer::MasterAbsent(id) => self.master_ended(id, "it stayed out of touch for too long", true),
+            Timer::EndingStuck(id) => self.give_up_step(id),
+            Timer::Vetting => self.vet(),
+            Timer::Rebalance => {}
+        }
+    }
+}

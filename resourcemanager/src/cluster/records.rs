@@ -1,0 +1,72 @@
+//! What outlives the process. Tags are part of the stored format: add to them, and never reuse one.
+
+use std::collections::BTreeMap;
+
+use prost::Message;
+use ryarn_proto::{ApplicationId, ApplicationState, FinalStatus, Registration, Report, Submission};
+
+/// An application, without its containers: the nodes know those.
+#[derive(Clone, PartialEq, Message)]
+pub struct ApplicationRecord {
+    /// Its launches, which may hold secrets, are dropped when it has finished.
+    #[prost(message, required, tag = "1")]
+    pub submission: Submission,
+    /// Who submitted it.
+    #[prost(string, tag = "2")]
+    pub user: String,
+    /// The user's uploads that must be kept while it lives.
+    #[prost(string, repeated, tag = "3")]
+    pub uploads: Vec<String>,
+    /// Unix milliseconds.
+    #[prost(uint64, tag = "4")]
+    pub submitted_at: u64,
+    /// The latest attempt. It is stored before that attempt's master is launched.
+    #[prost(uint32, tag = "5")]
+    pub attempt: u32,
+    /// How many masters failed by their own fault.
+    #[prost(uint32, tag = "6")]
+    pub failures: u32,
+    /// Whether a master has recorded that it is about to publish.
+    #[prost(bool, tag = "7")]
+    pub decided: bool,
+    /// The final state that it has or is heading for; unspecified while the outcome is open.
+    #[prost(enumeration = "ApplicationState", tag = "8")]
+    pub outcome: i32,
+    /// Set together with `outcome`.
+    #[prost(enumeration = "FinalStatus", tag = "9")]
+    pub final_status: i32,
+    /// Why it, or its last master, ended.
+    #[prost(string, tag = "10")]
+    pub diagnostics: String,
+    /// The master's latest report. A new one alone causes no write.
+    #[prost(message, optional, tag = "11")]
+    pub report: Option<Report>,
+    /// Set once nothing more is to be done for it.
+    #[prost(uint64, optional, tag = "12")]
+    pub finished_at: Option<u64>,
+    /// The names of the nodes that hold its logs.
+    #[prost(string, repeated, tag = "13")]
+    pub nodes: Vec<String>,
+}
+
+/// Changes to be stored together. `None` deletes.
+#[derive(Default)]
+pub struct Batch {
+    /// By id.
+    pub applications: Vec<(ApplicationId, Option<ApplicationRecord>)>,
+    /// By name: the registrations, without containers or applications, of the nodes that are not lost.
+    pub nodes: Vec<(String, Option<Registration>)>,
+}
+
+/// What a starting ResourceManager finds.
+#[derive(Clone, Default)]
+pub struct Snapshot {
+    /// Counts the starts, this one included.
+    pub epoch: u64,
+    /// Stands in the application ids that this start issues. No earlier start used it.
+    pub cluster_timestamp: u64,
+    /// An error says why the record could not be read.
+    pub applications: BTreeMap<ApplicationId, Result<ApplicationRecord, String>>,
+    /// The nodes that were not lost, by name.
+    pub nodes: BTreeMap<String, Registration>,
+}

@@ -1,0 +1,8 @@
+//! The core, among simulated nodes, masters and a disk: short stories, and runs with seeded faults.
+
+mod faults;
+mod lifecycle;
+mod peers;
+mod restarts;
+mod scheduling;
+mod world;

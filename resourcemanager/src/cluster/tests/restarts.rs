@@ -1,0 +1,64 @@
+//! What a new ResourceManager makes of the store and the nodes.
+
+use ryarn_proto::ApplicationState::{Failed, Killed, Running};
+use ryarn_proto::FinalStatus;
+
+use super::world::{EXPIRY, World, node};
+use crate::cluster::Event;
+
+#[test]
+fn running_containers_go_on_and_an_exit_meanwhile_is_reported() {
+    let mut world = World::with([node("a", 4096, 1), node("b", 4096, 1)]);
+    let id = world.submit(2);
+    let [done, busy] = world.tasks_of(id)[..] else { panic!() };
+    world.restart();
+    world.exit(done, 0);
+    for name in ["a", "b"] {
+        world.connect_node(name);
+        world.run();
+    }
+    let greeting = world.masters[&id.attempt(1)].heard.iter().rfind(|it| it.sequence == 1).unwrap();
+    assert_eq!(greeting.registered.as_ref().unwrap().containers, [busy]);
+    assert_eq!(greeting.completions[0].container, Some(done));
+    assert_eq!((world.view(id).attempt, world.view(id).running_containers), (1, 2));
+}
+
+#[test]
+fn new_applications_run_while_older_ones_wait_for_a_missing_node() {
+    let mut world = World::with([node("a", 8192, 1), node("b", 4096, 1)]);
+    let old = world.submit(1);
+    world.restart();
+    world.connect_node("b");
+    let new = world.submit(0);
+    assert_eq!(world.view(new).final_status(), FinalStatus::Succeeded);
+    assert!(world.view(old).diagnostics.contains("1 node(s) to return"));
+    world.wait(EXPIRY);
+    assert_eq!((world.view(old).state(), world.view(old).attempt), (Running, 2));
+}
+
+#[test]
+fn a_kill_survives_and_the_clean_up_still_runs() {
+    let mut world = World::with([node("a", 4096, 2)]);
+    let id = world.submit(2);
+    world.handle(Event::Kill(id, "ann".into())).unwrap();
+    world.settle();
+    world.step_disk();
+    world.restart();
+    world.connect_node("a");
+    world.run();
+    world.finish_work();
+    assert_eq!((world.view(id).state(), world.cleanups.len()), (Killed, 1));
+}
+
+#[test]
+fn an_unreadable_record_fails_only_its_application() {
+    let mut world = World::with([node("a", 4096, 2)]);
+    let [damaged, whole] = [(); 2].map(|()| world.submit(1));
+    world.disk.applications.insert(damaged, Err("torn".into()));
+    world.restart();
+    world.connect_node("a");
+    world.run();
+    assert!(world.view(damaged).state() == Failed && world.view(damaged).diagnostics.contains("torn"));
+    assert!(world.running().iter().all(|container| container.application_id() == whole));
+    assert_eq!(world.view(whole).state(), Running);
+}

@@ -1,0 +1,140 @@
+//! What the cluster shows of itself. Nothing here changes anything, or asks who is looking.
+
+use std::collections::BTreeSet;
+use std::ops::Bound;
+
+use ryarn_proto::{
+    Application, ApplicationId, ApplicationState, FinalStatus, Node, NodeAddress, NodeState, Resources,
+};
+
+use super::application::{self, Phase};
+use super::membership::Presence;
+use super::{ApplicationRecord, Cluster};
+
+impl Cluster {
+    /// The record of a live or finished application.
+    pub fn record(&self, id: ApplicationId) -> Option<&ApplicationRecord> {
+        self.live.get(&id).map(|application| &application.record).or_else(|| self.finished.get(&id))
+    }
+
+    /// The state that users see.
+    pub fn state(&self, id: ApplicationId) -> Option<ApplicationState> {
+        let Some(application) = self.live.get(&id) else { return Some(self.finished.get(&id)?.outcome()) };
+        Some(match application.phase {
+            Phase::Recovered | Phase::Accepted | Phase::Queued => ApplicationState::Accepted,
+            Phase::Launched { registered: false } => ApplicationState::Accepted,
+            _ if application.nodes.is_empty() => ApplicationState::Accepted,
+            _ => ApplicationState::Running,
+        })
+    }
+
+    /// All that is known of an application.
+    pub fn application(&self, id: ApplicationId) -> Option<Application> {
+        let record = self.record(id)?;
+        let mut view = Application {
+            id: Some(id),
+            name: record.submission.name.clone(),
+            r#type: record.submission.r#type.clone(),
+            user: record.user.clone(),
+            queue: record.submission.queue.clone(),
+            state: self.state(id)?.into(),
+            final_status: record.final_status,
+            diagnostics: record.diagnostics.clone(),
+            submitted_at: record.submitted_at,
+            finished_at: record.finished_at.unwrap_or(0),
+            attempt: record.attempt,
+            running_containers: 0,
+            allocated: Some(Resources::default()),
+            report: record.report.clone(),
+        };
+        if let Some(application) = self.live.get(&id) {
+            (view.final_status, view.finished_at) = (FinalStatus::Undefined.into(), 0);
+            for (_, container) in self.scheduler.containers_of(id) {
+                view.running_containers += 1;
+                *view.allocated.get_or_insert_default() += &container.size;
+            }
+            view.diagnostics = self.why_waiting(application).unwrap_or(view.diagnostics);
+        }
+        Some(view)
+    }
+
+    fn why_waiting(&self, application: &application::Application) -> Option<String> {
+        let (id, record) = (application.id(), &application.record);
+        if application.relearning {
+            let nodes = self.expected.len();
+            return Some(format!(
+                "waiting for {nodes} node(s) to return after a restart of the ResourceManager"
+            ));
+        }
+        let (what, size) = match application.phase {
+            Phase::Queued => ("its master", application.master_size()),
+            Phase::Launched { .. } if self.scheduler.held_by(id).memory_mib == 0 => {
+                ("a container", self.scheduler.asks(id).values().next()?.size.clone())
+            }
+            _ => return None,
+        };
+        Some(if self.offers().next().is_none() {
+            "waiting for a node: none is registered; start one with `ryarn nodemanager`".into()
+        } else if let Some(obstacle) = self.obstacle(&record.user, &record.submission) {
+            format!("waiting for a node: {obstacle}")
+        } else if self.could_hold(record, &size) {
+            format!("waiting for room for {what} ({size}), which other applications hold")
+        } else {
+            format!("waiting for {what} ({size}), which is more than any node has")
+        })
+    }
+
+    /// The ids of the applications after `after`, in order.
+    pub fn application_ids(&self, after: Option<ApplicationId>) -> impl Iterator<Item = ApplicationId> {
+        let range = (after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
+        let mut live = self.live.range(range).map(|(&id, _)| id).peekable();
+        let mut finished = self.finished.range(range).map(|(&id, _)| id).peekable();
+        std::iter::from_fn(move || {
+            let next_finished = finished.peek().copied();
+            live.next_if(|&id| next_finished.is_none_or(|other| id < other)).or_else(|| finished.next())
+        })
+    }
+
+    /// Every node that has registered, in order of name.
+    pub fn nodes(&self) -> Vec<Node> {
+        let view = |&node| {
+            let (member, books) = (self.member(node), &self.scheduler.nodes[node]);
+            let state = match member.presence {
+                Presence::Connected => NodeState::Running,
+                Presence::Expected | Presence::Disconnected => NodeState::Unhealthy,
+                Presence::Lost => NodeState::Lost,
+            };
+            Node {
+                address: Some(member.address.clone()),
+                rack: books.offer.rack.clone(),
+                state: state.into(),
+                capacity: Some(books.offer.capacity.clone()),
+                allocated: Some(books.allocated.clone()),
+                running_containers: books.containers.len() as u32,
+                platform: Some(books.offer.platform.clone()),
+            }
+        };
+        self.node_ids.values().map(view).collect()
+    }
+
+    /// The nodes that hold an application's logs.
+    pub fn log_nodes(&self, id: ApplicationId) -> Vec<NodeAddress> {
+        let live = self.live.get(&id).into_iter().flat_map(|application| &application.nodes);
+        let names = self.finished.get(&id).into_iter().flat_map(|record| &record.nodes);
+        let nodes = live.chain(names.filter_map(|name| self.node_ids.get(name)));
+        nodes.map(|&node| self.member(node).address.clone()).collect()
+    }
+
+    /// Whether the user has an application that has not finished.
+    pub fn has_live_application(&self, user: &str) -> bool {
+        self.live.values().any(|application| application.record.user == user)
+    }
+
+    /// The uploads that live applications need, as (user, hash).
+    pub fn uploads_in_use(&self) -> BTreeSet<(String, String)> {
+        let records = self.live.values().map(|application| &application.record);
+        records
+            .flat_map(|record| record.uploads.iter().map(|hash| (record.user.clone(), hash.clone())))
+            .collect()
+    }
+}

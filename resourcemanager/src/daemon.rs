@@ -1,0 +1,130 @@
+//! Starting and stopping the ResourceManager.
+
+use std::fs::{self, DirBuilder};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, anyhow};
+use ryarn_proto::channel;
+use ryarn_proto::token::Key;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+
+use crate::cluster::Snapshot;
+use crate::credentials::Credentials;
+use crate::driver::{self, Driver};
+use crate::store::Store;
+use crate::uploads::Uploads;
+use crate::{Config, Handle, grpc};
+
+const PRUNE_UPLOADS_EVERY: Duration = Duration::from_secs(600);
+/// Masters send no heartbeats. These pings find one that is frozen, or whose machine has vanished.
+const PING_AFTER: Duration = Duration::from_secs(20);
+const MAX_CALLS_PER_CONNECTION: u32 = 1024;
+
+/// Whether the cluster is to outlive this process.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Lifespan {
+    /// What is acknowledged survives a crash or a loss of power.
+    Durable,
+    /// Nobody will start it again, so no record is stored and no file is synced.
+    Disposable,
+}
+
+/// A running ResourceManager. Dropping it stops it; containers go on, for its successor to find.
+pub struct ResourceManager {
+    handle: Handle,
+    tasks: JoinSet<anyhow::Result<()>>,
+}
+
+fn read(key: &str, path: &Path) -> anyhow::Result<String> {
+    fs::read_to_string(path).with_context(|| format!("cannot read `{key}`, {}", path.display()))
+}
+
+impl ResourceManager {
+    /// Recovers what was stored, and starts to serve. Needs a tokio runtime.
+    pub fn start(config: &Config, lifespan: Lifespan) -> anyhow::Result<Self> {
+        let (settings, quota) = (config.settings()?, config.upload_quota()?);
+        let root_key = Key::from_text(&read("root_key", &config.root_key)?).with_context(|| {
+            format!("`root_key`, {}, is not a key that `ryarn init` wrote", config.root_key.display())
+        })?;
+        let ca_certificate = read("ca_certificate", &config.ca_certificate)?;
+        let server = channel::server(
+            &read("certificate", &config.certificate)?,
+            &read("private_key", &config.private_key)?,
+        )
+        .context("`certificate` and `private_key` are not a certificate and its key, in PEM")?;
+
+        let state = &config.state_dir;
+        let unusable = || format!("cannot use `state_dir`, {}", state.display());
+        DirBuilder::new().recursive(true).mode(0o700).create(state).with_context(unusable)?;
+        let now = driver::unix_millis();
+        let (store, snapshot) = match lifespan {
+            Lifespan::Durable => {
+                let (store, snapshot) = Store::open(&state.join("store"), now).with_context(unusable)?;
+                (Some(store), snapshot)
+            }
+            Lifespan::Disposable => {
+                (None, Snapshot { epoch: 1, cluster_timestamp: now, ..Snapshot::default() })
+            }
+        };
+        let uploads = Arc::new(Uploads::open(state.join("uploads"), quota, lifespan).with_context(unusable)?);
+
+        let (incoming, bound) = channel::listen(&config.listen).map_err(|cause| {
+            anyhow!("cannot listen at {}: {cause}; free that port, or change `listen`", config.listen)
+        })?;
+        tracing::info!("the ResourceManager listens at {bound}, in epoch {}", snapshot.epoch);
+        let address = channel::host_port(&config.host, bound.port().into());
+        let credentials = Arc::new(Credentials { root_key, address, ca_certificate });
+        let (inbox, calls) = mpsc::channel(driver::INBOX);
+        let handle =
+            Handle { inbox, credentials: credentials.clone(), uploads, owner: config.owner.as_str().into() };
+
+        let serving = server
+            .http2_keepalive_interval(Some(PING_AFTER))
+            .max_concurrent_streams(MAX_CALLS_PER_CONNECTION)
+            .add_routes(grpc::routes(&handle))
+            .serve_with_incoming(incoming);
+        let mut tasks = JoinSet::new();
+        tasks.spawn(Driver::new(settings, snapshot, store, credentials).run(calls));
+        tasks.spawn(async { serving.await.context("the ResourceManager can no longer accept connections") });
+        tasks.spawn(prune_uploads(handle.clone()));
+        Ok(Self { handle, tasks })
+    }
+
+    /// The way in, for callers in this process.
+    pub fn handle(&self) -> &Handle {
+        &self.handle
+    }
+
+    /// The `host:port` at which others reach it.
+    pub fn address(&self) -> &str {
+        &self.handle.credentials.address
+    }
+
+    /// Makes a local file that never changes one of the owner's uploads, so that no client need send it.
+    pub fn link_upload(&self, file: &Path) -> std::io::Result<()> {
+        self.handle.uploads.link(&self.handle.owner, file)
+    }
+
+    /// Waits until it cannot go on, and says why.
+    pub async fn failure(&mut self) -> anyhow::Error {
+        match self.tasks.join_next().await {
+            Some(Ok(Err(cause))) => cause,
+            Some(Err(cause)) => cause.into(),
+            Some(Ok(Ok(()))) | None => anyhow!("the ResourceManager has stopped"),
+        }
+    }
+}
+
+/// Ends only with the driver, whose own error says why.
+async fn prune_uploads(handle: Handle) -> anyhow::Result<()> {
+    loop {
+        tokio::time::sleep(PRUNE_UPLOADS_EVERY).await;
+        let in_use = handle.call(|driver| Ok(driver.cluster.uploads_in_use())).await?;
+        let uploads = handle.uploads.clone();
+        tokio::task::spawn_blocking(move || uploads.prune(&in_use, Instant::now())).await?;
+    }
+}

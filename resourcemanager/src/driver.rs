@@ -1,0 +1,169 @@
+//! The one task that owns the core. It gives it the time, and carries out its effects.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use anyhow::Context;
+use ryarn_proto::{Application, ApplicationId, AttemptId, ToMaster, ToNode};
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+use tonic::Status;
+
+use crate::cluster::{Batch, Cluster, Effect, Event, Now, Settings, Snapshot, attempt_is_over};
+use crate::credentials::Credentials;
+use crate::links::Links;
+use crate::store::Store;
+
+/// Callers wait when this many calls do. All that wait are taken before one scheduling pass.
+pub const INBOX: usize = 256;
+
+/// Work to be done on the driver's task.
+pub type Call = Box<dyn FnOnce(&mut Driver) + Send>;
+
+pub fn unix_millis() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
+}
+
+pub struct Driver {
+    pub cluster: Cluster,
+    pub nodes: Links<String, ToNode>,
+    pub masters: Links<AttemptId, ToMaster>,
+    credentials: Arc<Credentials>,
+    started: Instant,
+    /// Away while it writes, and absent if nothing is to outlive the process.
+    store: Option<Store>,
+    writing: JoinSet<anyhow::Result<Store>>,
+    awaiting_save: HashMap<ApplicationId, Vec<oneshot::Sender<()>>>,
+    watchers: HashMap<ApplicationId, watch::Sender<Application>>,
+}
+
+impl Driver {
+    pub fn new(
+        settings: Settings,
+        snapshot: Snapshot,
+        store: Option<Store>,
+        credentials: Arc<Credentials>,
+    ) -> Self {
+        Self {
+            cluster: Cluster::new(Now { monotonic: 0, unix: unix_millis() }, settings, snapshot),
+            nodes: Links::new(),
+            masters: Links::new(),
+            credentials,
+            started: Instant::now(),
+            store,
+            writing: JoinSet::new(),
+            awaiting_save: HashMap::new(),
+            watchers: HashMap::new(),
+        }
+    }
+
+    /// Serves calls until the store fails. Going on would mean promising what a crash could take back.
+    pub async fn run(mut self, mut inbox: mpsc::Receiver<Call>) -> anyhow::Result<()> {
+        let mut calls = Vec::new();
+        loop {
+            while self.settle() {}
+            let deadline =
+                self.cluster.next_deadline().map(|millis| self.started + Duration::from_millis(millis));
+            tokio::select! {
+                biased;
+                Some(written) = self.writing.join_next() => {
+                    self.store = Some(written.context("the store's thread failed")??);
+                    self.note(Event::Stored);
+                }
+                1.. = inbox.recv_many(&mut calls, INBOX) => calls.drain(..).for_each(|call| call(&mut self)),
+                () = tokio::time::sleep_until(deadline.unwrap_or(self.started)), if deadline.is_some() => {}
+                else => return Ok(()),
+            }
+        }
+    }
+
+    fn now(&self) -> Now {
+        Now { monotonic: self.started.elapsed().as_millis() as u64, unix: unix_millis() }
+    }
+
+    pub fn handle(&mut self, event: Event) -> Result<(), Status> {
+        self.cluster.handle(self.now(), event)
+    }
+
+    /// Feeds an event that has no sender to answer.
+    pub fn note(&mut self, event: Event) {
+        let _ = self.handle(event);
+    }
+
+    /// Resolves when the application's record is durable.
+    pub fn when_saved(&mut self, id: ApplicationId) -> oneshot::Receiver<()> {
+        let (sender, receiver) = oneshot::channel();
+        if self.cluster.is_saved(id) {
+            let _ = sender.send(());
+        } else {
+            let waiting = self.awaiting_save.entry(id).or_default();
+            waiting.retain(|caller| !caller.is_closed());
+            waiting.push(sender);
+        }
+        receiver
+    }
+
+    /// Follows an application from `current` on. The channel closes after the final state.
+    pub fn watch(&mut self, id: ApplicationId, current: Application) -> watch::Receiver<Application> {
+        if current.state().is_final() {
+            return watch::channel(current).1;
+        }
+        self.watchers.entry(id).or_insert_with(|| watch::Sender::new(current)).subscribe()
+    }
+
+    /// Returns whether carrying out the effects gave the core further events.
+    fn settle(&mut self) -> bool {
+        let effects = self.cluster.settle(self.now());
+        let events: Vec<Event> = effects.into_iter().filter_map(|effect| self.carry_out(effect)).collect();
+        let again = !events.is_empty();
+        events.into_iter().for_each(|event| self.note(event));
+        again
+    }
+
+    fn carry_out(&mut self, effect: Effect) -> Option<Event> {
+        match effect {
+            Effect::Store(batch) => return self.write(batch),
+            Effect::Saved(id) => {
+                for caller in self.awaiting_save.remove(&id).unwrap_or_default() {
+                    let _ = caller.send(());
+                }
+            }
+            Effect::ToNode(name, mut message) => {
+                message.starts.iter_mut().for_each(|start| self.credentials.sign_assignment(start));
+                return (!self.nodes.send(&name, message)).then_some(Event::NodeDetached(name));
+            }
+            Effect::ToMaster(attempt, mut message) => {
+                let user = &self.cluster.record(attempt.application_id())?.user;
+                message.grants.iter_mut().for_each(|grant| self.credentials.sign_grant(grant, user));
+                return (!self.masters.send(&attempt, message)).then_some(Event::MasterDetached(attempt));
+            }
+            Effect::DismissNode(name) => {
+                self.nodes
+                    .close(&name, Status::unavailable("this node was silent for too long; register again"));
+            }
+            Effect::DismissMaster(attempt) => self.masters.close(&attempt, attempt_is_over(attempt)),
+            Effect::Changed(id) => self.show(id),
+        }
+        None
+    }
+
+    fn write(&mut self, batch: Batch) -> Option<Event> {
+        let Some(mut store) = self.store.take() else { return Some(Event::Stored) };
+        self.writing.spawn_blocking(move || store.commit(&batch).map(|()| store));
+        None
+    }
+
+    fn show(&mut self, id: ApplicationId) {
+        let Some(watchers) = self.watchers.get(&id) else { return };
+        let latest = self.cluster.application(id).filter(|_| !watchers.is_closed());
+        let goes_on = latest.as_ref().is_some_and(|latest| !latest.state().is_final());
+        if let Some(latest) = latest.filter(|latest| *latest != *watchers.borrow()) {
+            watchers.send_replace(latest);
+        }
+        if !goes_on {
+            self.watchers.remove(&id);
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! The gRPC services. They tell who calls, and leave the rest to the [`Handle`].
+
+use ryarn_proto::client_service_server::{ClientService, ClientServiceServer};
+use ryarn_proto::master_service_server::{MasterService, MasterServiceServer};
+use ryarn_proto::node_service_server::{NodeService, NodeServiceServer};
+use ryarn_proto::{
+    Application, ApplicationId, Chunk, DownloadRequest, Empty, FromMaster, FromNode, ListApplicationsRequest,
+    ListApplicationsResponse, ListNodesResponse, LocateLogsResponse, NewApplicationRequest,
+    NewApplicationResponse, Outcome, Submission, ToMaster, ToNode, UploadResponse, channel,
+};
+use tokio_stream::StreamExt;
+use tokio_stream::wrappers::{ReceiverStream, WatchStream};
+use tonic::codegen::BoxStream;
+use tonic::service::Routes;
+use tonic::service::interceptor::InterceptedService;
+use tonic::{Request, Response, Status, Streaming};
+
+use crate::{Caller, Handle};
+
+type Answer<T> = Result<Response<T>, Status>;
+type Outgoing<T> = ReceiverStream<Result<T, Status>>;
+
+/// A registration repeats every completion that was not acknowledged, each with its diagnostics.
+const MAX_FROM_NODE_BYTES: usize = 64 << 20;
+
+/// The three services. A call without a good token is refused before its body is read.
+pub fn routes(handle: &Handle) -> Routes {
+    let checker = handle.clone();
+    let authenticate = move |mut request: Request<()>| {
+        let caller = checker.authenticate(channel::bearer_token(request.metadata())?)?;
+        request.extensions_mut().insert(caller);
+        Ok(request)
+    };
+    let nodes = NodeServiceServer::new(handle.clone()).max_decoding_message_size(MAX_FROM_NODE_BYTES);
+    Routes::new(ClientServiceServer::with_interceptor(handle.clone(), authenticate.clone()))
+        .add_service(MasterServiceServer::with_interceptor(handle.clone(), authenticate.clone()))
+        .add_service(InterceptedService::new(nodes, authenticate))
+}
+
+fn open<T>(request: Request<T>) -> Result<(Caller, T), Status> {
+    let (_, mut extensions, body) = request.into_parts();
+    Ok((extensions.remove().ok_or_else(|| Status::unauthenticated("the caller is unknown"))?, body))
+}
+
+fn done((): ()) -> Response<Empty> {
+    Response::new(Empty {})
+}
+
+#[tonic::async_trait]
+impl ClientService for Handle {
+    type WatchStream = BoxStream<Application>;
+
+    async fn new_application(
+        &self,
+        request: Request<NewApplicationRequest>,
+    ) -> Answer<NewApplicationResponse> {
+        let (caller, request) = open(request)?;
+        self.new_application(&caller, request.uploads).await.map(Response::new)
+    }
+
+    async fn upload(&self, request: Request<Streaming<Chunk>>) -> Answer<UploadResponse> {
+        let (caller, chunks) = open(request)?;
+        Ok(Response::new(UploadResponse { hash: self.upload(&caller, chunks).await? }))
+    }
+
+    async fn submit(&self, request: Request<Submission>) -> Answer<Empty> {
+        let (caller, submission) = open(request)?;
+        self.submit(&caller, submission).await.map(done)
+    }
+
+    async fn watch(&self, request: Request<ApplicationId>) -> Answer<Self::WatchStream> {
+        let (caller, id) = open(request)?;
+        Ok(Response::new(Box::pin(WatchStream::new(self.watch(&caller, id).await?).map(Ok))))
+    }
+
+    async fn kill(&self, request: Request<ApplicationId>) -> Answer<Empty> {
+        let (caller, id) = open(request)?;
+        self.kill(&caller, id).await.map(done)
+    }
+
+    async fn list_applications(
+        &self,
+        request: Request<ListApplicationsRequest>,
+    ) -> Answer<ListApplicationsResponse> {
+        let (caller, request) = open(request)?;
+        self.list_applications(&caller, request).await.map(Response::new)
+    }
+
+    async fn list_nodes(&self, request: Request<Empty>) -> Answer<ListNodesResponse> {
+        let (caller, _) = open(request)?;
+        Ok(Response::new(ListNodesResponse { nodes: self.list_nodes(&caller).await? }))
+    }
+
+    async fn locate_logs(&self, request: Request<ApplicationId>) -> Answer<LocateLogsResponse> {
+        let (caller, id) = open(request)?;
+        Ok(Response::new(LocateLogsResponse { nodes: self.locate_logs(&caller, id).await? }))
+    }
+}
+
+#[tonic::async_trait]
+impl NodeService for Handle {
+    type AttachStream = Outgoing<ToNode>;
+    type DownloadStream = Outgoing<Chunk>;
+
+    async fn attach(&self, request: Request<Streaming<FromNode>>) -> Answer<Self::AttachStream> {
+        let (caller, incoming) = open(request)?;
+        Ok(Response::new(self.attach_node(&caller, incoming).await?.into()))
+    }
+
+    async fn download(&self, request: Request<DownloadRequest>) -> Answer<Self::DownloadStream> {
+        let (caller, request) = open(request)?;
+        Ok(Response::new(self.download(&caller, request).await?.into()))
+    }
+}
+
+#[tonic::async_trait]
+impl MasterService for Handle {
+    type AttachStream = Outgoing<ToMaster>;
+
+    async fn attach(&self, request: Request<Streaming<FromMaster>>) -> Answer<Self::AttachStream> {
+        let (caller, incoming) = open(request)?;
+        Ok(Response::new(self.attach_master(&caller, incoming).await?.into()))
+    }
+
+    async fn record_decision(&self, request: Request<Empty>) -> Answer<Empty> {
+        let (caller, _) = open(request)?;
+        self.record_decision(&caller).await.map(done)
+    }
+
+    async fn unregister(&self, request: Request<Outcome>) -> Answer<Empty> {
+        let (caller, outcome) = open(request)?;
+        self.unregister(&caller, outcome).await.map(done)
+    }
+}

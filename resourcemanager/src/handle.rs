@@ -1,0 +1,293 @@
+//! The one way into a running ResourceManager. Every method takes the caller, and decides what it may do:
+//! a user has full access to the user's own applications, the owner to all, and the rest are only listed.
+
+use std::sync::Arc;
+
+use ryarn_proto::{
+    Application, ApplicationId, ApplicationState, Chunk, DownloadRequest, FromMaster, FromNode,
+    ListApplicationsRequest, ListApplicationsResponse, NewApplicationResponse, Node, NodeAccess, Outcome,
+    Report, Submission, ToMaster, ToNode,
+};
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio_stream::{Stream, StreamExt};
+use tonic::Status;
+
+use crate::cluster::{ApplicationRecord, Cluster, Event};
+use crate::credentials::{Caller, Credentials};
+use crate::driver::{Call, Driver};
+use crate::links::Opened;
+use crate::uploads::Uploads;
+
+/// With the longest diagnostics, a page still fits in one gRPC message.
+const PAGE: usize = 128;
+
+/// Messages towards a peer. An error is the last.
+type Outgoing<Message> = mpsc::Receiver<Result<Message, Status>>;
+
+/// A cheap, cloneable connection to a ResourceManager in this process.
+#[derive(Clone)]
+pub struct Handle {
+    pub(crate) inbox: mpsc::Sender<Call>,
+    pub(crate) credentials: Arc<Credentials>,
+    pub(crate) uploads: Arc<Uploads>,
+    pub(crate) owner: Arc<str>,
+}
+
+/// A user, with the rights that come with the name.
+struct Viewer {
+    name: String,
+    is_owner: bool,
+}
+
+impl Viewer {
+    /// The record of an unreadable application names no user, and holds nothing to hide.
+    fn may_see(&self, user: &str) -> bool {
+        self.is_owner || user == self.name || user.is_empty()
+    }
+
+    fn record<'a>(&self, cluster: &'a Cluster, id: ApplicationId) -> Result<&'a ApplicationRecord, Status> {
+        let record = cluster.record(id).ok_or_else(|| unknown(id))?;
+        if self.may_see(&record.user) {
+            return Ok(record);
+        }
+        Err(Status::permission_denied(format!(
+            "{id} belongs to {}; only that user and the cluster's owner may read or kill it",
+            record.user
+        )))
+    }
+}
+
+fn unknown(id: ApplicationId) -> Status {
+    Status::not_found(format!(
+        "this cluster has no {id}, or has forgotten it; `ryarn app list` shows what it has"
+    ))
+}
+
+fn stopped<Cause>(_: Cause) -> Status {
+    Status::unavailable("the ResourceManager is stopping")
+}
+
+impl Handle {
+    /// Tells whose token this is.
+    pub fn authenticate(&self, token: &str) -> Result<Caller, Status> {
+        self.credentials.authenticate(token)
+    }
+
+    fn viewer(&self, caller: &Caller) -> Result<Viewer, Status> {
+        caller.user().map(|name| Viewer { is_owner: name == *self.owner, name })
+    }
+
+    pub(crate) async fn call<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Driver) -> Result<T, Status> + Send + 'static,
+    ) -> Result<T, Status> {
+        let (reply, answer) = oneshot::channel();
+        self.inbox.send(Box::new(|driver| drop(reply.send(work(driver))))).await.map_err(stopped)?;
+        answer.await.map_err(stopped)?
+    }
+
+    /// Feeds an event about an application, and answers once its record is durable.
+    async fn commit(&self, id: ApplicationId, event: Event) -> Result<(), Status> {
+        let saved = self.call(move |driver| driver.handle(event).map(|()| driver.when_saved(id))).await?;
+        saved.await.map_err(stopped)
+    }
+
+    /// Issues an id, and says which of the user's `uploads` are not there yet.
+    pub async fn new_application(
+        &self,
+        caller: &Caller,
+        uploads: Vec<String>,
+    ) -> Result<NewApplicationResponse, Status> {
+        let (user, mut missing_uploads) = (caller.user()?, uploads.clone());
+        let name = user.clone();
+        let id = self.call(move |driver| driver.cluster.issue_id(&name, uploads)).await?;
+        missing_uploads.retain(|hash| self.uploads.lacks(&user, hash));
+        Ok(NewApplicationResponse { id: Some(id), missing_uploads })
+    }
+
+    /// Stores one of the user's files, and returns its hash.
+    pub async fn upload(
+        &self,
+        caller: &Caller,
+        chunks: impl Stream<Item = Result<Chunk, Status>> + Unpin,
+    ) -> Result<String, Status> {
+        self.uploads.clone().receive(caller.user()?, chunks).await
+    }
+
+    /// Returns once the application is stored durably.
+    pub async fn submit(&self, caller: &Caller, submission: Submission) -> Result<(), Status> {
+        self.commit(submission.id.unwrap_or_default(), Event::Submit(caller.user()?, Box::new(submission)))
+            .await
+    }
+
+    /// Follows an application. The channel closes after its final state.
+    pub async fn watch(
+        &self,
+        caller: &Caller,
+        id: ApplicationId,
+    ) -> Result<watch::Receiver<Application>, Status> {
+        let viewer = self.viewer(caller)?;
+        self.call(move |driver| {
+            viewer.record(&driver.cluster, id)?;
+            let current = driver.cluster.application(id).ok_or_else(|| unknown(id))?;
+            Ok(driver.watch(id, current))
+        })
+        .await
+    }
+
+    /// Starts to end an application, and returns once that is durable.
+    pub async fn kill(&self, caller: &Caller, id: ApplicationId) -> Result<(), Status> {
+        let viewer = self.viewer(caller)?;
+        let name = self.call(move |driver| viewer.record(&driver.cluster, id).map(|_| viewer.name)).await?;
+        self.commit(id, Event::Kill(id, name)).await
+    }
+
+    /// One page of applications. Other users' come without reports or diagnostics, which may quote their data.
+    pub async fn list_applications(
+        &self,
+        caller: &Caller,
+        request: ListApplicationsRequest,
+    ) -> Result<ListApplicationsResponse, Status> {
+        let viewer = self.viewer(caller)?;
+        let mut states: Vec<ApplicationState> = (request.states.iter())
+            .map(|&state| state.try_into())
+            .collect::<Result<_, _>>()
+            .map_err(|_| Status::invalid_argument("the field `states` holds an unknown state"))?;
+        states.sort();
+        self.call(move |Driver { cluster, .. }| {
+            let is_wanted = |state| states.is_empty() || states.binary_search(&state).is_ok();
+            let mut ids =
+                cluster.application_ids(request.after).filter(|&id| cluster.state(id).is_some_and(is_wanted));
+            let mut applications: Vec<_> =
+                ids.by_ref().take(PAGE).filter_map(|id| cluster.application(id)).collect();
+            for application in &mut applications {
+                let phases = application.report.take().map(|report| report.phases);
+                if viewer.may_see(&application.user) {
+                    application.report = phases.map(|phases| Report { phases, ..Report::default() });
+                } else {
+                    application.diagnostics.clear();
+                }
+            }
+            let next = ids.next().and_then(|_| applications.last()?.id);
+            Ok(ListApplicationsResponse { applications, next })
+        })
+        .await
+    }
+
+    /// Every node that has registered.
+    pub async fn list_nodes(&self, caller: &Caller) -> Result<Vec<Node>, Status> {
+        caller.user()?;
+        self.call(|driver| Ok(driver.cluster.nodes())).await
+    }
+
+    /// Leave to read an application's logs, on each node that has some.
+    pub async fn locate_logs(&self, caller: &Caller, id: ApplicationId) -> Result<Vec<NodeAccess>, Status> {
+        let viewer = self.viewer(caller)?;
+        let find = move |Driver { cluster, .. }: &mut Driver| {
+            Ok((viewer.record(cluster, id)?.user.clone(), cluster.log_nodes(id)))
+        };
+        let (user, nodes) = self.call(find).await?;
+        Ok(nodes.into_iter().map(|node| self.credentials.log_access(node, id, &user)).collect())
+    }
+
+    /// Registers a node with the first of its messages, and serves it until either side ends the stream.
+    pub async fn attach_node(
+        &self,
+        caller: &Caller,
+        mut incoming: impl Stream<Item = Result<FromNode, Status>> + Send + Unpin + 'static,
+    ) -> Result<Outgoing<ToNode>, Status> {
+        let name = caller.node()?;
+        let first = incoming.try_next().await?.unwrap_or_default();
+        let peer = name.clone();
+        let attach = move |driver: &mut Driver| {
+            driver.handle(Event::NodeAttached(peer.clone(), first)).map(|()| driver.nodes.open(peer))
+        };
+        let Opened { id, outgoing, closed } = self.call(attach).await?;
+        self.relay(incoming, closed, move |driver, message| match message {
+            _ if !driver.nodes.is_current(&name, id) => {}
+            Ok(message) => driver.note(Event::NodeSaid(name.clone(), message)),
+            Err(end) => {
+                driver.nodes.close(&name, end);
+                driver.note(Event::NodeDetached(name.clone()));
+            }
+        });
+        Ok(outgoing)
+    }
+
+    /// Reads an upload for a node, if its user has a live application.
+    pub async fn download(
+        &self,
+        caller: &Caller,
+        request: DownloadRequest,
+    ) -> Result<Outgoing<Chunk>, Status> {
+        caller.node()?;
+        let user = request.user.clone();
+        if !self.call(move |driver| Ok(driver.cluster.has_live_application(&user))).await? {
+            return Err(Status::permission_denied(format!("{:?} has no live application", request.user)));
+        }
+        self.uploads.send(&request.user, &request.hash)
+    }
+
+    /// Registers a master, and serves it until either side ends the stream.
+    pub async fn attach_master(
+        &self,
+        caller: &Caller,
+        incoming: impl Stream<Item = Result<FromMaster, Status>> + Send + Unpin + 'static,
+    ) -> Result<Outgoing<ToMaster>, Status> {
+        let attempt = caller.master()?;
+        let attach = move |driver: &mut Driver| {
+            driver.handle(Event::MasterAttached(attempt)).map(|()| driver.masters.open(attempt))
+        };
+        let Opened { id, outgoing, closed } = self.call(attach).await?;
+        self.relay(incoming, closed, move |driver, message| {
+            if driver.masters.is_current(&attempt, id)
+                && let Err(end) =
+                    message.and_then(|message| driver.handle(Event::MasterSaid(attempt, message)))
+            {
+                driver.masters.close(&attempt, end);
+                driver.note(Event::MasterDetached(attempt));
+            }
+        });
+        Ok(outgoing)
+    }
+
+    /// Durably records that the calling master is about to publish its result.
+    pub async fn record_decision(&self, caller: &Caller) -> Result<(), Status> {
+        let attempt = caller.master()?;
+        self.commit(attempt.application_id(), Event::RecordDecision(attempt)).await
+    }
+
+    /// Durably records the outcome of the calling master's application.
+    pub async fn unregister(&self, caller: &Caller, outcome: Outcome) -> Result<(), Status> {
+        let attempt = caller.master()?;
+        self.commit(attempt.application_id(), Event::Unregister(attempt, outcome)).await
+    }
+
+    /// Has the driver `deliver` each of a peer's messages, and then an error for the end of its stream. A
+    /// peer has one message in the inbox at a time, so one that floods cannot crowd out the others.
+    fn relay<Message: Send + 'static>(
+        &self,
+        mut incoming: impl Stream<Item = Result<Message, Status>> + Send + Unpin + 'static,
+        mut closed: oneshot::Receiver<()>,
+        deliver: impl Fn(&mut Driver, Result<Message, Status>) + Send + Sync + 'static,
+    ) {
+        let (handle, deliver) = (self.clone(), Arc::new(deliver));
+        tokio::spawn(async move {
+            loop {
+                let message = tokio::select! {
+                    biased;
+                    _ = &mut closed => return,
+                    next = incoming.next() => next.unwrap_or_else(|| Err(Status::cancelled("the caller ended the stream"))),
+                };
+                let deliver = deliver.clone();
+                let delivered = handle.call(move |driver| {
+                    deliver(driver, message);
+                    Ok(())
+                });
+                if delivered.await.is_err() {
+                    return;
+                }
+            }
+        });
+    }
+}

@@ -1,0 +1,192 @@
+//! The records that survive a crash, in sled.
+//!
+//! One tree holds them all, because a batch is atomic only within a tree. The keys are `starts`,
+//! `node/<name>` and `application/<id>`. A value is one byte for the format's version, then protobuf.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow};
+use prost::Message;
+
+use crate::cluster::{ApplicationRecord, Batch, Snapshot};
+
+const VERSION: u8 = 1;
+const STARTS: &str = "starts";
+const NODE: &str = "node/";
+const APPLICATION: &str = "application/";
+/// The core keeps all records in memory, and reads none back while it runs.
+const CACHE_BYTES: u64 = 1 << 20;
+/// Every batch is synced as it is written, which leaves sled's own thread only the collection of garbage.
+const COLLECT_EVERY_MILLIS: u64 = 30_000;
+
+/// The latest start of a ResourceManager.
+#[derive(Message)]
+struct Starts {
+    #[prost(uint64, tag = "1")]
+    epoch: u64,
+    #[prost(uint64, tag = "2")]
+    cluster_timestamp: u64,
+}
+
+fn encode(record: &impl Message) -> Vec<u8> {
+    [&[VERSION], &record.encode_to_vec()[..]].concat()
+}
+
+fn decode<T: Message + Default>(value: &[u8]) -> Result<T, String> {
+    match value.split_first() {
+        Some((&VERSION, record)) => T::decode(record).map_err(|cause| cause.to_string()),
+        Some((version, _)) => {
+            Err(format!("it has format {version}, and this release reads format {VERSION}"))
+        }
+        None => Err("it is empty".into()),
+    }
+}
+
+pub struct Store {
+    db: sled::Db,
+    folder: PathBuf,
+    /// sled's main file. On Linux its `flush` only hands the data to the disk's cache.
+    log: File,
+    /// sled keeps large pages in files of their own, which it never syncs.
+    synced_blobs: BTreeSet<PathBuf>,
+}
+
+impl Store {
+    /// Opens or creates the store, reads it, and durably begins a new epoch.
+    pub fn open(folder: &Path, unix_millis: u64) -> anyhow::Result<(Self, Snapshot)> {
+        let config = sled::Config::new().path(folder).cache_capacity(CACHE_BYTES);
+        let db = config.flush_every_ms(Some(COLLECT_EVERY_MILLIS)).open().map_err(|cause| {
+            // sled has no error kind for this.
+            if cause.to_string().contains("could not acquire lock") {
+                anyhow!("another ResourceManager is using it; stop that one, or choose another `state_dir`")
+            } else {
+                cause.into()
+            }
+        })?;
+        let log = File::open(folder.join("db"))?;
+        let mut store = Self { db, folder: folder.into(), log, synced_blobs: BTreeSet::new() };
+
+        let last: Starts = match store.db.get(STARTS)? {
+            Some(value) => {
+                decode(&value).map_err(|cause| anyhow!("its record of epochs is unreadable: {cause}"))?
+            }
+            None => Starts::default(),
+        };
+        let starts =
+            Starts { epoch: last.epoch + 1, cluster_timestamp: unix_millis.max(last.cluster_timestamp + 1) };
+        store.db.insert(STARTS, encode(&starts))?;
+        store.sync()?;
+        if last.epoch == 0 {
+            for made in ["conf", ".", "..", "../.."] {
+                File::open(folder.join(made))?.sync_all()?;
+            }
+        }
+        let snapshot = store.read(&starts)?;
+        Ok((store, snapshot))
+    }
+
+    fn read(&self, starts: &Starts) -> anyhow::Result<Snapshot> {
+        let mut snapshot = Snapshot {
+            epoch: starts.epoch,
+            cluster_timestamp: starts.cluster_timestamp,
+            ..Snapshot::default()
+        };
+        for entry in self.db.iter() {
+            let (key, value) = entry?;
+            let key = String::from_utf8_lossy(&key);
+            if let Some(id) = key.strip_prefix(APPLICATION).and_then(|id| id.parse().ok()) {
+                let record = decode(&value).and_then(|record: ApplicationRecord| {
+                    let is_whole = record.submission.id == Some(id);
+                    is_whole.then_some(record).ok_or_else(|| "it does not name this application".into())
+                });
+                snapshot.applications.insert(id, record);
+            } else if let Some(name) = key.strip_prefix(NODE) {
+                match decode(&value) {
+                    Ok(registration) => drop(snapshot.nodes.insert(name.into(), registration)),
+                    Err(cause) => {
+                        tracing::warn!("node {name} counts as new; its record is unreadable: {cause}")
+                    }
+                }
+            }
+        }
+        Ok(snapshot)
+    }
+
+    /// Returns once the batch would survive a loss of power.
+    pub fn commit(&mut self, batch: &Batch) -> anyhow::Result<()> {
+        let applications = batch
+            .applications
+            .iter()
+            .map(|(id, record)| (format!("{APPLICATION}{id}"), record.as_ref().map(encode)));
+        let nodes =
+            batch.nodes.iter().map(|(name, record)| (format!("{NODE}{name}"), record.as_ref().map(encode)));
+        let mut writes = sled::Batch::default();
+        for (key, value) in applications.chain(nodes) {
+            match value {
+                Some(value) => writes.insert(key.into_bytes(), value),
+                None => writes.remove(key.into_bytes()),
+            }
+        }
+        let committed = self.db.apply_batch(writes).map_err(io::Error::from).and_then(|()| self.sync());
+        committed.with_context(|| format!("cannot write to the store in {}", self.folder.display()))
+    }
+
+    fn sync(&mut self) -> io::Result<()> {
+        self.db.flush()?;
+        let folder = self.folder.join("blobs");
+        let blobs =
+            fs::read_dir(&folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<BTreeSet<_>>>()?;
+        if !blobs.is_subset(&self.synced_blobs) {
+            for path in blobs.difference(&self.synced_blobs).chain([&folder]) {
+                match File::open(path) {
+                    Err(cause) if cause.kind() == io::ErrorKind::NotFound => {} // Collected as garbage.
+                    opened => opened?.sync_all()?,
+                }
+            }
+        }
+        self.synced_blobs = blobs;
+        self.log.sync_data()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ryarn_proto::{ApplicationId, Submission};
+
+    use super::*;
+
+    #[test]
+    fn records_come_back_and_a_damaged_one_stands_alone() {
+        let folder = tempfile::tempdir().unwrap();
+        let (mut store, first) = Store::open(folder.path(), 50).unwrap();
+        assert_eq!((first.epoch, first.cluster_timestamp), (1, 50));
+        let [small, large, damaged, pruned] =
+            [1, 2, 3, 4].map(|sequence| ApplicationId { cluster_timestamp: 50, sequence });
+        let record = |id| ApplicationRecord {
+            submission: Submission { id: Some(id), ..Submission::default() },
+            diagnostics: "x".repeat(if id == large { 200_000 } else { 1 }),
+            ..ApplicationRecord::default()
+        };
+        let applications = [small, large, pruned].map(|id| (id, Some(record(id)))).into();
+        store.commit(&Batch { applications, nodes: Vec::new() }).unwrap();
+        store.commit(&Batch { applications: vec![(pruned, None)], nodes: Vec::new() }).unwrap();
+        store.db.insert(format!("{APPLICATION}{damaged}"), &[VERSION, 0xff]).unwrap();
+        assert!(!store.synced_blobs.is_empty());
+
+        let found = store.read(&Starts::default()).unwrap().applications;
+        assert_eq!(found.keys().copied().collect::<Vec<_>>(), [small, large, damaged]);
+        assert_eq!(found[&large], Ok(record(large)));
+        assert!(found[&damaged].is_err());
+    }
+
+    #[test]
+    fn a_store_in_use_is_refused_with_the_remedy() {
+        let folder = tempfile::tempdir().unwrap();
+        let _first = Store::open(folder.path(), 1).unwrap();
+        let refusal = Store::open(folder.path(), 1).err().unwrap().to_string();
+        assert!(refusal.contains("another ResourceManager"), "{refusal}");
+    }
+}
