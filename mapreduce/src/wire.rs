@@ -13,6 +13,8 @@ pub const PLAN_FILE: &str = "job.plan";
 pub const MASTER_COMMAND: &str = "mr-master";
 /// The `ryarn` subcommand that removes what a failed or killed job staged.
 pub const CLEANUP_COMMAND: &str = "mr-cleanup";
+/// The argument that makes `ryarn`, or a job's own program, a worker.
+pub const WORKER_COMMAND: &str = "mr-worker";
 /// The name of the secret that holds a [`WorkerSecret`].
 pub const WORKER_SECRET: &str = "worker";
 /// The name on the master's certificate.

@@ -1,0 +1,58 @@
+//! Running one attempt of a map or a reduce, whether in a container or in a test.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use crate::counters::*;
+use crate::engine::{MapFiles, Run, SortBuffer, merge_all};
+use crate::failure::contain;
+use crate::input::MapInput;
+use crate::wire::{Done, Split};
+use crate::{Job, Output, Task, permanent};
+
+impl Job {
+    /// Writes `files` for the reducers, or `part` if there are none.
+    pub(crate) fn run_map(
+        &self,
+        task: Task,
+        number: u32,
+        split: &Split,
+        buffer: &mut SortBuffer,
+        files: &MapFiles,
+        part: &Path,
+    ) -> Result<Done> {
+        let format = contain(|| (self.new_format)(task.settings()))?;
+        let input = MapInput { task: &task, format: &*format, pieces: &split.pieces };
+        if task.job.reducers > 0 {
+            (self.sorting_map)(input, buffer, files)?;
+            return done(task, String::new());
+        }
+        let mut out = Output::create(part, &task)?;
+        self.writing_map.as_ref().context("the job needs reducers")?(input, &mut out)?;
+        out.finish(&task, MAP_OUTPUT_RECORDS)?;
+        let name = part_name('m', number, &task);
+        done(task, name)
+    }
+
+    /// `runs` are the partition's runs, one for each map, in the maps' order.
+    pub(crate) fn run_reduce(&self, task: Task, number: u32, runs: Vec<Run>, part: &Path) -> Result<Done> {
+        task.count(SHUFFLED_MAPS, runs.len() as u64);
+        task.count(MERGED_MAP_OUTPUTS, runs.len() as u64);
+        task.count(REDUCE_SHUFFLE_BYTES, runs.iter().map(|run| run.extent.length).sum());
+        let mut out = Output::create(part, &task)?;
+        let merge = merge_all(runs, &task.job, Some(&task.progress))?;
+        self.reduce.as_ref().context("the job has no reducer")?(&task, merge, &mut out)?;
+        out.finish(&task, REDUCE_OUTPUT_RECORDS)?;
+        let name = part_name('r', number, &task);
+        done(task, name)
+    }
+}
+
+fn part_name(kind: char, number: u32, task: &Task) -> String {
+    format!("part-{kind}-{number:05}{}", task.job.tuning.output_codec.map_or("", |codec| codec.suffix()))
+}
+
+fn done(task: Task, part_name: String) -> Result<Done> {
+    Ok(Done { counters: task.into_counters().map_err(permanent)?, part_name })
+}

@@ -1,0 +1,21 @@
+//! The jobs that come with ryarn. They use only what any job can.
+
+pub mod grep;
+mod java_pattern;
+pub mod sort;
+pub mod tera;
+pub mod wordcount;
+
+use crate::Job;
+
+pub fn jobs() -> Vec<Job> {
+    vec![
+        wordcount::job(),
+        sort::job(),
+        grep::search(),
+        grep::rank(),
+        tera::generate(),
+        tera::sort(),
+        tera::check(),
+    ]
+}

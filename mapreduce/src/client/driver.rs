@@ -1,0 +1,167 @@
+//! The part of a program that runs on the submitter's machine.
+
+use std::ffi::{OsStr, OsString};
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail, ensure};
+use ryarn_client::{Client, Cluster, Error, Interrupts, note};
+use tempfile::TempDir;
+use tokio::runtime::Runtime;
+
+use super::staging::FreePath;
+use super::submit::{Shipped, submit};
+use super::{JobOptions, Planned, Programs, Request};
+use crate::{Counters, Job};
+
+type FindCluster<'a> = Box<dyn FnOnce() -> Result<Cluster, Error> + 'a>;
+
+/// Submits a program's jobs, one after another.
+pub struct Driver<'a> {
+    jobs: Vec<Job>,
+    options: JobOptions,
+    arguments: Vec<OsString>,
+    programs: Programs,
+    find_cluster: Option<FindCluster<'a>>,
+    session: Option<Session>,
+    submitted: bool,
+    has_intermediates: bool,
+}
+
+struct Session {
+    shipped: Shipped,
+    client: Client,
+    runtime: Runtime,
+}
+
+/// A place for one job's output that the next job reads. It is removed when this is dropped.
+pub struct Intermediate {
+    path: PathBuf,
+    _folder: TempDir,
+}
+
+impl AsRef<OsStr> for Intermediate {
+    fn as_ref(&self) -> &OsStr {
+        self.path.as_os_str()
+    }
+}
+
+impl<'a> Driver<'a> {
+    pub(crate) fn new(
+        jobs: Vec<Job>,
+        options: JobOptions,
+        arguments: Vec<OsString>,
+        programs: Programs,
+        find_cluster: impl FnOnce() -> Result<Cluster, Error> + 'a,
+    ) -> Self {
+        let find_cluster: Option<FindCluster> = Some(Box::new(find_cluster));
+        Self {
+            jobs,
+            options,
+            arguments,
+            programs,
+            find_cluster,
+            session: None,
+            submitted: false,
+            has_intermediates: false,
+        }
+    }
+
+    /// Runs `drive`, and shows its error, which is a refusal if no job had been submitted.
+    pub(crate) fn exit_with(mut self, drive: impl FnOnce(&mut Self) -> Result<()>) -> ExitCode {
+        let Err(error) = drive(&mut self) else { return ExitCode::SUCCESS };
+        note(&format!("error: {error:#}"));
+        let otherwise = if self.submitted { Error::Failed } else { Error::Refused };
+        error.downcast().unwrap_or_else(|_| otherwise(String::new())).exit_code()
+    }
+
+    /// The program's arguments, less the options that every job takes.
+    pub fn arguments(&self) -> &[OsString] {
+        &self.arguments
+    }
+
+    /// Reads the arguments as `IN... OUT`.
+    pub fn inputs_and_output(&self) -> Result<(Vec<OsString>, OsString)> {
+        match self.arguments.split_last() {
+            Some((output, inputs)) if !inputs.is_empty() => Ok((inputs.to_vec(), output.clone())),
+            _ => bail!("give one or more inputs, and then the output"),
+        }
+    }
+
+    /// Makes a hidden place for data on its way to `output`, and checks already that `output` is free.
+    pub fn intermediate(&mut self, output: impl AsRef<OsStr>) -> Result<Intermediate> {
+        ensure!(
+            !self.options.detach,
+            "this is a chain of jobs, which the client starts in turn; leave out --detach"
+        );
+        let folder = FreePath::check(output.as_ref())?.hidden_neighbour("intermediate")?;
+        self.has_intermediates = true;
+        Ok(Intermediate { path: folder.path().join("parts"), _folder: folder })
+    }
+
+    /// Runs the job called `job` to its end, with its progress on stderr. The folder `output` appears whole
+    /// or not at all. With `--detach`, this returns once the job is submitted, and the counters are empty.
+    pub fn run(&mut self, job: &str, request: Request, output: impl AsRef<OsStr>) -> Result<Counters> {
+        let detach = self.options.detach;
+        ensure!(!(detach && self.submitted), "--detach leaves one job running, and this program has more");
+        let mut named = self.jobs.iter().filter(|known| known.name == job);
+        let job = named.next().with_context(|| format!("the program has no job called {job:?}"))?;
+        ensure!(named.next().is_none(), "the program has two jobs called {:?}; rename one", job.name);
+        // Planning may be interrupted at once, unless that would leave a folder behind.
+        let early_interrupts = self.has_intermediates.then(Interrupts::listen);
+        let output = FreePath::check(output.as_ref())?;
+        let planned = Planned::new(job, &request, self.options.settings())?;
+        let name = job.name;
+
+        if let Some(find_cluster) = self.find_cluster.take() {
+            self.session = Some(Session::open(&self.programs, find_cluster, detach)?);
+        }
+        let Session { shipped, client, runtime } =
+            self.session.as_ref().context("the cluster is not usable")?;
+        if !self.submitted {
+            for (key, known) in planned.settings.near_misses() {
+                note(&format!("warning: ryarn does not read -D {key}; did you mean {known}?"));
+            }
+        }
+        let mut interrupts = early_interrupts.unwrap_or_else(Interrupts::listen)?;
+        let staging = output.hidden_neighbour("staging")?;
+        let summary = planned.summary();
+        let id = runtime.block_on(async {
+            tokio::select! {
+                id = submit(client, shipped, planned, &output.0, staging.path()) => id,
+                // Should the submission have arrived, its master finds no staging folder, and gives up.
+                _ = interrupts.next() => Err(Error::Killed(format!("{name} was interrupted before it started")).into()),
+            }
+        })?;
+        // From here on, the application removes it.
+        let _ = staging.keep();
+        self.submitted = true;
+        note(&format!("Submitted {name} as {id}: {summary}."));
+
+        let mut counters = Counters::default();
+        if detach {
+            writeln!(std::io::stdout(), "{id}")?;
+        } else {
+            let application = runtime.block_on(client.follow(id, Some(&mut interrupts)))?;
+            counters.add_all(application.report.unwrap_or_default().counters);
+        }
+        Ok(counters)
+    }
+}
+
+impl Session {
+    fn open(programs: &Programs, find_cluster: FindCluster, detach: bool) -> Result<Self> {
+        // An embedded cluster is starting meanwhile.
+        let shipped = programs.ship()?;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let cluster = find_cluster()?;
+        ensure!(
+            !(detach && cluster.embedded),
+            "--detach needs a cluster that outlives the command; make one with `ryarn init` and `ryarn up`"
+        );
+        note(&format!("Using {}.", cluster.description));
+        let client = runtime.block_on(async { Client::open(&cluster.config_path) })?;
+        Ok(Self { shipped, client, runtime })
+    }
+}

@@ -1,0 +1,98 @@
+//! Fixing all that decides a job's output: settings, splits, the number of reducers and cut points.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+
+use super::request::{Request, SideFile, Source};
+use super::{sample, splits};
+use crate::settings::{REDUCES, Tuning};
+use crate::task::JobContext;
+use crate::wire::{Split, TaskPlan};
+use crate::{Job, Settings};
+
+/// What a generated row counts as, in choosing the number of reducers.
+const ROW_BYTES: u64 = 100;
+
+pub(crate) struct Planned {
+    pub tasks: TaskPlan,
+    pub splits: Vec<Split>,
+    pub(super) tuning: Tuning,
+    pub(super) settings: Settings,
+    pub(super) side_files: BTreeMap<String, SideFile>,
+    /// The input, in words.
+    pub(super) input: String,
+}
+
+impl Planned {
+    /// `settings` are the command line's.
+    pub fn new(job: &Job, request: &Request, mut settings: Settings) -> Result<Self> {
+        settings.0.extend(request.settings.0.clone());
+        let tuning = Tuning::new(&settings)?;
+        let side_files = request.checked_side_files()?;
+        let format = (job.new_format)(&settings)?;
+        let (splits, probes, reducers, input) = match &request.source {
+            Source::Files(inputs) => {
+                let files = splits::survey(inputs, &*format)?;
+                let sum =
+                    |size: fn(&splits::InputFile) -> u64| files.iter().map(size).fold(0, u64::saturating_add);
+                let reducers = reducers(job, &tuning, sum(|file| file.weight))?;
+                let probes = job.sampling_map.as_ref().map(|_| sample::probe_files(&files, reducers.max(1)));
+                let input = format!(
+                    "{} in {}",
+                    counted(sum(|file| file.whole.length), "byte"),
+                    counted(files.len() as u64, "file")
+                );
+                (splits::split_files(&files, &tuning, job.combines)?, probes, reducers, input)
+            }
+            Source::Rows(rows) => {
+                let reducers = reducers(job, &tuning, rows.saturating_mul(ROW_BYTES))?;
+                let probes = job.sampling_map.as_ref().map(|_| sample::probe_rows(*rows, reducers.max(1)));
+                (splits::split_rows(*rows, &tuning), probes, reducers, counted(*rows, "row"))
+            }
+        };
+        let tasks = TaskPlan {
+            job: job.name.into(),
+            settings: settings.0.clone(),
+            reducers,
+            cut_points: Vec::new(),
+            side_files: side_files.keys().cloned().collect(),
+        };
+        let mut planned = Self { tasks, splits, tuning, settings, side_files, input };
+        if let Some(probes) = probes {
+            planned.tasks.cut_points =
+                sample::cut_points(job, planned.local_context(PathBuf::new())?, &*format, &probes);
+        }
+        Ok(planned)
+    }
+
+    /// For running the job's code on this machine.
+    pub fn local_context(&self, scratch: PathBuf) -> Result<Arc<JobContext>> {
+        let side_files =
+            self.side_files.iter().map(|(name, file)| (name.clone(), file.path.clone())).collect();
+        Ok(Arc::new(JobContext::new(self.tasks.clone(), side_files, scratch)?))
+    }
+
+    pub(super) fn summary(&self) -> String {
+        let (maps, reducers) = (self.splits.len() as u64, self.tasks.reducers.into());
+        format!("{}, {}, {}", self.input, counted(maps, "map"), counted(reducers, "reducer"))
+    }
+}
+
+fn reducers(job: &Job, tuning: &Tuning, input_bytes: u64) -> Result<u32> {
+    match (tuning.reducers, &job.reduce, &job.writing_map) {
+        (Some(0), _, None) => {
+            bail!("{} needs at least one reducer; leave out --reducers 0 or {REDUCES}=0", job.name)
+        }
+        // The options apply to each job of a chain, and only some have reducers.
+        (_, None, _) => Ok(0),
+        (Some(count), ..) => Ok(count),
+        (None, ..) => Ok(splits::reducers_for(input_bytes)),
+    }
+}
+
+fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

@@ -1,0 +1,147 @@
+//! Dividing the input among maps, and choosing the number of reducers. Both follow from the input and the
+//! settings alone, never from the cluster, so that a job gives the same bytes everywhere.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+
+use anyhow::{Context, Result, ensure};
+use ryarn_storage::{list_files, locate};
+
+use crate::input::{InputFormat, Packing, Splitting};
+use crate::settings::{MAX_MAPS, SPLIT_MAX, Tuning};
+use crate::wire::{Piece, Split};
+
+const MIB: u64 = 1 << 20;
+/// Enough tasks to keep a small machine busy, where the input is large enough to be worth it.
+const SOME_TASKS: u64 = 8;
+/// Beyond this many maps or reducers, tasks grow instead.
+const MANY_MAPS: u64 = 10_000;
+const MANY_REDUCERS: u64 = 1000;
+/// What opening a file costs, in bytes of reading.
+const OPEN_COST: u64 = 16 << 10;
+const ASSUMED_COMPRESSION: u64 = 4;
+const ROWS_PER_MAP: u64 = 2_500_000;
+/// Past this many files, small ones are first looked into by their task, which then refuses them.
+const FILES_LOOKED_INTO: usize = 2000;
+
+pub(super) struct InputFile {
+    pub whole: Piece,
+    pub splittable: bool,
+    /// An estimate of its bytes once decompressed.
+    pub weight: u64,
+}
+
+/// Lists the input, and refuses what cannot be read.
+pub(super) fn survey(inputs: &[OsString], format: &dyn InputFormat) -> Result<Vec<InputFile>> {
+    ensure!(!inputs.is_empty(), "the job has no input; name at least one file or folder");
+    let mut files = Vec::new();
+    for (index, input) in inputs.iter().enumerate() {
+        let listed = locate(input).and_then(|path| list_files(&path));
+        for file in listed.context("the input is not usable")? {
+            let look_into = files.len() < FILES_LOOKED_INTO || file.length >= MIB;
+            let packing = match look_into {
+                true => Packing::of_file(&file.path, format.is_text())?,
+                false => Packing::of(Some(&file.path), &[], format.is_text())
+                    .with_context(|| format!("cannot read {}", file.path.display()))?,
+            };
+            let expansion = if matches!(packing, Packing::Compressed(_)) { ASSUMED_COMPRESSION } else { 1 };
+            files.push(InputFile {
+                splittable: look_into && packing == Packing::None && format.splitting() != Splitting::Never,
+                weight: file.length.saturating_mul(expansion),
+                whole: Piece {
+                    path: file.path.into_os_string().into_vec(),
+                    start: 0,
+                    length: file.length,
+                    file_length: file.length,
+                    modified_nanos: file.modified_nanos,
+                    input: index as u32,
+                },
+            });
+        }
+    }
+    Ok(files)
+}
+
+/// Cuts large files evenly, and packs small ones together, all in input order.
+pub(super) fn split_files(files: &[InputFile], tuning: &Tuning, combines: bool) -> Result<Vec<Split>> {
+    let total =
+        files.iter().fold(0u64, |total, file| total.saturating_add(file.weight).saturating_add(OPEN_COST));
+    // A map's output should be sorted in one piece; a combiner shrinks it, and gains from seeing more.
+    let usual = if combines { 256 * MIB } else { 64 * MIB };
+    let target = match tuning.maps {
+        Some(maps) => total.div_ceil(maps),
+        None => total.div_ceil(SOME_TASKS).clamp(4 * MIB, usual).max(total / MANY_MAPS),
+    };
+    let target = target.clamp(*tuning.split_bytes.start(), *tuning.split_bytes.end());
+
+    let mut splits: Vec<Split> = Vec::new();
+    let mut room = 0u64;
+    for file in files {
+        let parts = if file.splittable { file.weight.div_ceil(target) } else { 1 };
+        ensure!(
+            parts.saturating_add(splits.len() as u64) <= MAX_MAPS,
+            "the input would need over {MAX_MAPS} maps; raise {SPLIT_MAX}"
+        );
+        let cost = file.weight.saturating_add(OPEN_COST);
+        if parts > 1 {
+            let piece =
+                |(start, length)| Split { pieces: vec![Piece { start, length, ..file.whole.clone() }] };
+            splits.extend(divide(file.whole.length, parts).map(piece));
+            room = 0;
+        } else if let Some(split) = splits.last_mut().filter(|_| cost <= room) {
+            split.pieces.push(file.whole.clone());
+            room -= cost;
+        } else {
+            splits.push(Split { pieces: vec![file.whole.clone()] });
+            room = target.saturating_sub(cost);
+        }
+    }
+    Ok(splits)
+}
+
+/// With Hadoop's boundaries, and at least its two maps.
+pub(super) fn split_rows(rows: u64, tuning: &Tuning) -> Vec<Split> {
+    let maps = tuning.maps.unwrap_or(rows.div_ceil(ROWS_PER_MAP).clamp(2, MANY_MAPS));
+    divide(rows, maps)
+        .map(|(start, length)| Split { pieces: vec![Piece { start, length, ..Piece::default() }] })
+        .collect()
+}
+
+/// The starts and lengths of `parts` even parts.
+fn divide(total: u64, parts: u64) -> impl Iterator<Item = (u64, u64)> {
+    let boundary = move |part: u64| (u128::from(total) * u128::from(part)).div_ceil(u128::from(parts)) as u64;
+    (0..parts).map(move |part| (boundary(part), boundary(part + 1) - boundary(part)))
+}
+
+/// One for every 16 MiB at first, and for every 128 MiB once there are some.
+pub(super) fn reducers_for(bytes: u64) -> u32 {
+    bytes.div_ceil(16 * MIB).clamp(1, SOME_TASKS).max(bytes.div_ceil(128 * MIB)).min(MANY_REDUCERS) as u32
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Settings;
+
+    fn shapes(files: &[(u64, bool)]) -> Vec<Vec<u64>> {
+        let file = |&(length, splittable): &(u64, bool)| InputFile {
+            whole: Piece { length, ..Piece::default() },
+            splittable,
+            weight: length,
+        };
+        let files: Vec<_> = files.iter().map(file).collect();
+        let splits = split_files(&files, &Tuning::new(&Settings::default()).unwrap(), false).unwrap();
+        splits.iter().map(|split| split.pieces.iter().map(|piece| piece.length).collect()).collect()
+    }
+
+    #[test]
+    fn small_files_share_a_map_and_large_ones_are_cut_unless_they_cannot_be() {
+        let files = [(10, true), (20, true), (6 * MIB, true), (9 * MIB, false), (0, true)];
+        assert_eq!(shapes(&files), [vec![10, 20], vec![3 * MIB], vec![3 * MIB], vec![9 * MIB], vec![0]]);
+    }
+
+    #[test]
+    fn reducers_grow_with_the_input() {
+        assert_eq!([0, 20 * MIB, 1000 * MIB, 10_240 * MIB, u64::MAX].map(reducers_for), [1, 2, 8, 80, 1000]);
+    }
+}

@@ -1,0 +1,101 @@
+//! The compression formats of input and output files.
+
+use std::fs::File;
+use std::io::{self, BufRead, Read, Write};
+use std::str::FromStr;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Codec {
+    Gzip,
+    /// A zlib stream, which Hadoop calls deflate.
+    Deflate,
+    Bzip2,
+    Zstd,
+}
+
+impl Codec {
+    pub fn suffix(self) -> &'static str {
+        match self {
+            Self::Gzip => ".gz",
+            Self::Deflate => ".deflate",
+            Self::Bzip2 => ".bz2",
+            Self::Zstd => ".zst",
+        }
+    }
+
+    /// Reads all the concatenated members of `input`.
+    pub fn decoder<'a>(self, input: impl BufRead + 'a) -> io::Result<Box<dyn Read + 'a>> {
+        Ok(match self {
+            Self::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(input)),
+            Self::Deflate => Box::new(MultiZlibDecoder(Some(flate2::bufread::ZlibDecoder::new(input)))),
+            Self::Bzip2 => Box::new(bzip2::bufread::MultiBzDecoder::new(input)),
+            Self::Zstd => Box::new(zstd::Decoder::with_buffer(input)?),
+        })
+    }
+
+    pub fn encoder(self, file: File) -> io::Result<Box<dyn Encoder>> {
+        Ok(match self {
+            Self::Gzip => Box::new(flate2::write::GzEncoder::new(file, Default::default())),
+            Self::Deflate => Box::new(flate2::write::ZlibEncoder::new(file, Default::default())),
+            Self::Bzip2 => Box::new(bzip2::write::BzEncoder::new(file, bzip2::Compression::best())),
+            Self::Zstd => {
+                let mut encoder = zstd::Encoder::new(file, zstd::DEFAULT_COMPRESSION_LEVEL)?;
+                encoder.include_checksum(true)?;
+                Box::new(encoder)
+            }
+        })
+    }
+}
+
+/// Takes Hadoop's class names, and plain ones.
+impl FromStr for Codec {
+    type Err = &'static str;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        let name = name.trim_start_matches("org.apache.hadoop.io.compress.").to_lowercase();
+        match name.trim_end_matches("codec") {
+            "gzip" => Ok(Self::Gzip),
+            "default" | "deflate" => Ok(Self::Deflate),
+            "bzip2" => Ok(Self::Bzip2),
+            "zstd" | "zstandard" => Ok(Self::Zstd),
+            _ => Err("ryarn has no such codec; give gzip, deflate, bzip2 or zstd"),
+        }
+    }
+}
+
+/// A writer that must be told of the end of its data.
+pub(crate) trait Encoder: Write {
+    fn end(self: Box<Self>) -> io::Result<File>;
+}
+
+macro_rules! encoder {
+    ($($encoder:ty),*) => {$(
+        impl Encoder for $encoder {
+            fn end(self: Box<Self>) -> io::Result<File> {
+                self.finish()
+            }
+        }
+    )*};
+}
+encoder!(
+    flate2::write::GzEncoder<File>,
+    flate2::write::ZlibEncoder<File>,
+    bzip2::write::BzEncoder<File>,
+    zstd::Encoder<'static, File>
+);
+
+/// flate2 reads concatenated members of gzip only.
+struct MultiZlibDecoder<R>(Option<flate2::bufread::ZlibDecoder<R>>);
+
+impl<R: BufRead> Read for MultiZlibDecoder<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while let Some(member) = &mut self.0 {
+            let count = member.read(buffer)?;
+            if count > 0 || buffer.is_empty() || member.get_mut().fill_buf()?.is_empty() {
+                return Ok(count);
+            }
+            self.0 = self.0.take().map(|ended| flate2::bufread::ZlibDecoder::new(ended.into_inner()));
+        }
+        Ok(0)
+    }
+}

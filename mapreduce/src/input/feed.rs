@@ -1,0 +1,139 @@
+//! Feeding a split's records to a mapper.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use super::InputFormat;
+use super::reader::{Batch, PieceReader};
+use crate::counters::{BYTES_READ, MAP_INPUT_RECORDS};
+use crate::datum::decode_whole;
+use crate::failure::contain;
+use crate::wire::Piece;
+use crate::{Datum, Emit, Mapper, Task};
+
+const ROWS_PER_BATCH: u64 = 4096;
+
+struct Origin<'a> {
+    path: &'a Path,
+    input: usize,
+    first_offset: u64,
+}
+
+/// One input record: a line, unless the job reads another format.
+pub struct Record<'a> {
+    bytes: &'a mut [u8],
+    offset: u64,
+    origin: &'a Origin<'a>,
+}
+
+impl<'a> Record<'a> {
+    /// The record as it is in the file.
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        self.bytes
+    }
+
+    /// The record as text, if it is UTF-8.
+    #[inline]
+    pub fn text(&self) -> Result<&str> {
+        str::from_utf8(self.bytes).context("the record is not UTF-8").map_err(crate::permanent)
+    }
+
+    /// What an earlier job wrote as [`Binary`](crate::Binary).
+    #[inline]
+    pub fn decode<T: Datum<'a>>(self) -> Result<T> {
+        decode_whole(self.bytes).map_err(crate::permanent)
+    }
+
+    /// Where the record starts in its file, after any decompression: 0 for the first. For generated rows,
+    /// the row's number.
+    #[inline]
+    pub fn offset(&self) -> u64 {
+        if self.offset == self.origin.first_offset { 0 } else { self.offset }
+    }
+
+    /// The file that the record is in.
+    pub fn path(&self) -> &Path {
+        self.origin.path
+    }
+
+    /// Which of the job's inputs, counted from 0, named that file.
+    #[inline]
+    pub fn input(&self) -> usize {
+        self.origin.input
+    }
+}
+
+/// What one map task reads.
+#[derive(Clone, Copy)]
+pub(crate) struct MapInput<'a> {
+    pub task: &'a Task,
+    pub format: &'a dyn InputFormat,
+    pub pieces: &'a [Piece],
+}
+
+impl MapInput<'_> {
+    pub fn feed<M: Mapper>(self, new_mapper: fn(&Task) -> Result<M>, out: &mut impl Emit<M>) -> Result<()> {
+        let task = self.task;
+        task.progress.expect(self.pieces.iter().map(|piece| piece.length).sum());
+        let mut mapper = contain(|| new_mapper(task))?;
+        let mut reader = PieceReader::new(self.format, task.job.tuning.record_limit);
+        let (mut records, mut bytes) = (0, 0);
+        for piece in self.pieces {
+            let path = Path::new(OsStr::from_bytes(&piece.path));
+            if piece.path.is_empty() {
+                records += self.feed_rows(&mut mapper, piece, out)?;
+                continue;
+            }
+            let mut stored = 0;
+            reader.read(path, piece, |batch| {
+                let stored_now = batch.stored_bytes.min(piece.length);
+                task.progress.advance(stored_now - std::mem::replace(&mut stored, stored_now));
+                records += batch.records.len() as u64;
+                let origin = Origin { path, input: piece.input as usize, first_offset: batch.first_offset };
+                feed_batch(&mut mapper, batch, &origin, out)
+            })?;
+            bytes += piece.length;
+        }
+        task.count(MAP_INPUT_RECORDS, records);
+        task.count(BYTES_READ, bytes);
+        contain(|| mapper.finish(out)).context("after the last record")
+    }
+
+    fn feed_rows<M: Mapper>(self, mapper: &mut M, piece: &Piece, out: &mut impl Emit<M>) -> Result<u64> {
+        let origin = &Origin { path: Path::new(""), input: 0, first_offset: 0 };
+        let end = piece.start.saturating_add(piece.length);
+        let mut row = piece.start;
+        contain(|| {
+            while row < end {
+                mapper.map(Record { bytes: &mut [], offset: row, origin }, out)?;
+                row += 1;
+                if row.is_multiple_of(ROWS_PER_BATCH) {
+                    self.task.progress.advance(ROWS_PER_BATCH);
+                }
+            }
+            Ok(piece.length)
+        })
+        .with_context(|| format!("mapping row {row}"))
+    }
+}
+
+fn feed_batch<M: Mapper>(
+    mapper: &mut M,
+    batch: Batch,
+    origin: &Origin,
+    out: &mut impl Emit<M>,
+) -> Result<()> {
+    let mut offset = batch.offset;
+    contain(|| {
+        for record in batch.records {
+            offset = batch.offset + record.start as u64;
+            mapper.map(Record { bytes: &mut batch.data[record.clone()], offset, origin }, out)?;
+        }
+        Ok(())
+    })
+    .with_context(|| format!("mapping {} at offset {offset}", origin.path.display()))
+}

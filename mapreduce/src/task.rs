@@ -1,0 +1,109 @@
+//! What user code, and the engine, know of the task that they run in.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::counters::{Counter, Standard};
+use crate::settings::{Settings, Tuning};
+use crate::wire::TaskPlan;
+
+const MAX_COUNTERS: usize = 1000;
+const MAX_COUNTER_NAME: usize = 256;
+
+/// What all tasks of a job share.
+pub(crate) struct JobContext {
+    pub settings: Settings,
+    pub tuning: Tuning,
+    pub reducers: u32,
+    pub cut_points: Vec<Vec<u8>>,
+    pub side_files: BTreeMap<String, PathBuf>,
+    /// Where spills and fetched data go.
+    pub scratch: PathBuf,
+}
+
+impl JobContext {
+    pub fn new(plan: TaskPlan, side_files: BTreeMap<String, PathBuf>, scratch: PathBuf) -> Result<Self> {
+        let TaskPlan { settings, reducers, cut_points, .. } = plan;
+        let settings = Settings(settings);
+        Ok(Self { tuning: Tuning::new(&settings)?, settings, reducers, cut_points, side_files, scratch })
+    }
+}
+
+/// How far a task has come, for another thread to read.
+#[derive(Default)]
+pub(crate) struct Progress {
+    done: AtomicU64,
+    total: AtomicU64,
+}
+
+impl Progress {
+    pub fn expect(&self, amount: u64) {
+        self.total.fetch_add(amount, Relaxed);
+    }
+
+    pub fn advance(&self, amount: u64) {
+        self.done.fetch_add(amount, Relaxed);
+    }
+
+    pub fn share(&self) -> f32 {
+        (self.done.load(Relaxed) as f32 / self.total.load(Relaxed).max(1) as f32).min(1.0)
+    }
+}
+
+/// The task that a mapper or a reducer is made for.
+pub struct Task {
+    pub(crate) job: Arc<JobContext>,
+    pub(crate) progress: Arc<Progress>,
+    counters: RefCell<BTreeMap<(String, String), Counter>>,
+}
+
+impl Task {
+    pub(crate) fn new(job: Arc<JobContext>, progress: Arc<Progress>) -> Self {
+        Self { job, progress, counters: RefCell::default() }
+    }
+
+    /// The job's settings.
+    pub fn settings(&self) -> &Settings {
+        &self.job.settings
+    }
+
+    /// Finds or makes a counter. Keep it, rather than look it up for each record.
+    pub fn counter(&self, group: &str, name: &str) -> Counter {
+        self.counters.borrow_mut().entry((group.into(), name.into())).or_default().clone()
+    }
+
+    /// Where to read the side file, or the unpacked archive, that was submitted under `name`.
+    pub fn side_file(&self, name: &str) -> Result<&Path> {
+        let files = &self.job.side_files;
+        let path = files
+            .get(name)
+            .with_context(|| format!("no side file is called {name:?}; there are {:?}", files.keys()));
+        Ok(path.map_err(crate::permanent)?)
+    }
+
+    pub(crate) fn count(&self, (group, name): Standard, amount: u64) {
+        self.counter(group, name).add(amount as i64);
+    }
+
+    pub(crate) fn into_counters(self) -> Result<Vec<ryarn_proto::Counter>> {
+        let counters = self.counters.into_inner();
+        ensure!(
+            counters.len() <= MAX_COUNTERS,
+            "the task made over {MAX_COUNTERS} counters; emit such data instead"
+        );
+        let convert = |((group, name), counter): ((String, String), Counter)| {
+            let fits = group.len().max(name.len()) <= MAX_COUNTER_NAME;
+            ensure!(
+                fits,
+                "the counter {group:.40}/{name:.40}... has a name over {MAX_COUNTER_NAME} bytes; shorten it"
+            );
+            Ok(ryarn_proto::Counter { group, name, value: counter.value() })
+        };
+        counters.into_iter().map(convert).collect()
+    }
+}

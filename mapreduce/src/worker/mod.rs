@@ -1,0 +1,198 @@
+//! The process in a task container, which runs the attempts that its master assigns, one after another.
+//!
+//! The main thread talks to the master and fetches; user code runs on a second one.
+
+mod fetch;
+mod shuffle;
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Error, Result, bail};
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
+use prost::Message;
+use ryarn_proto::{channel, container_env};
+use tokio::sync::mpsc;
+use tokio::task::spawn_blocking;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::Streaming;
+
+use crate::counters::{
+    CPU_MILLIS, PEAK_MAP_MEMORY, PEAK_REDUCE_MEMORY, SHUFFLED_IN_PLACE, SHUFFLED_OVER_NETWORK, Standard,
+};
+use crate::engine::{MapFiles, SortBuffer};
+use crate::failure::{Permanent, UnreadableMaps};
+use crate::task::{JobContext, Progress};
+use crate::wire::assignment::Work;
+use crate::wire::from_worker::News;
+use crate::wire::to_worker::Order;
+use crate::wire::worker_service_client::WorkerServiceClient;
+use crate::wire::{self, Assignment, Done, Failed, FromWorker, ToWorker, WorkerSecret};
+use crate::{Job, Task};
+use shuffle::Shuffle;
+
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
+/// As on a main thread, which is what authors test their code on.
+const STACK_BYTES: usize = 8 << 20;
+
+/// Serves the master with whichever of `jobs` it names.
+pub(crate) fn main(jobs: Vec<Job>) -> ExitCode {
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().thread_stack_size(STACK_BYTES).build();
+    let served = runtime.map_err(Error::from).and_then(|runtime| {
+        let served = runtime.block_on(serve(jobs));
+        runtime.shutdown_background();
+        served
+    });
+    served.map_or_else(
+        |error| {
+            ryarn_client::note(&format!("{error:#}"));
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+fn variable(name: &str) -> Result<PathBuf> {
+    Ok(std::env::var_os(name)
+        .with_context(|| format!("{name} is not set: only a job's master starts a worker"))?
+        .into())
+}
+
+async fn serve(jobs: Vec<Job>) -> Result<()> {
+    let secret = std::fs::read(variable(container_env::SECRETS_DIR)?.join(wire::WORKER_SECRET))?;
+    let secret = WorkerSecret::decode(&*secret)?;
+    let master = channel::open(&secret.master, wire::MASTER_NAME, &secret.master_certificate, &secret.token)?;
+    let (news, outgoing) = mpsc::channel(4);
+    let mut master = WorkerServiceClient::new(master).max_decoding_message_size(wire::MESSAGE_LIMIT);
+    let orders = master.work(ReceiverStream::new(outgoing)).await;
+    let mut orders =
+        Orders(orders.with_context(|| format!("cannot reach the master at {}", secret.master))?.into_inner());
+
+    let Some(Order::Plan(plan)) = orders.next().await? else { return Ok(()) };
+    let job = jobs.into_iter().find(|job| job.name == plan.job);
+    let job =
+        job.with_context(|| format!("the program has no job called {:?} when it runs as a task", plan.job))?;
+    let folder = std::env::current_dir()?;
+    let side_files = plan.side_files.iter().map(|name| (name.clone(), folder.join(name))).collect();
+    let context = Arc::new(JobContext::new(plan, side_files, folder)?);
+    let shared = variable(container_env::SHARED_DIR)?;
+    let node = variable(container_env::NODE)?.to_string_lossy().into_owned();
+    let shuffle = Shuffle::new(context.clone(), node, shared.clone(), secret.ca_certificate);
+    let mut worker = Worker { job: Arc::new(job), context, shared, shuffle, buffer: SortBuffer::default() };
+
+    while let Some(order) = orders.next().await? {
+        let Order::Run(assignment) = order else { bail!("the master sent an order out of turn") };
+        let (attempt, progress) = (assignment.attempt.clone(), Arc::<Progress>::default());
+        let outcome = tokio::select! {
+            outcome = worker.run(assignment, progress.clone(), &mut orders) => outcome,
+            () = report_progress(&progress, &news) => return Ok(()),
+        };
+        match outcome {
+            Ok(done) => news.send(FromWorker { news: Some(News::Done(done)) }).await?,
+            Err(error) => {
+                ryarn_client::note(&format!("{attempt} failed: {error:#}"));
+                news.send(FromWorker { news: Some(News::Failed(failure(&error))) }).await?;
+                // Exiting now could overtake the message.
+                while let Ok(Some(_)) = orders.next().await {}
+                bail!("a worker does not outlive a failed attempt");
+            }
+        }
+    }
+    Ok(())
+}
+
+struct Orders(Streaming<ToWorker>);
+
+impl Orders {
+    async fn next(&mut self) -> Result<Option<Order>> {
+        Ok(self.0.message().await.context("lost the master")?.and_then(|message| message.order))
+    }
+}
+
+/// Returns when the master is gone.
+async fn report_progress(progress: &Progress, news: &mpsc::Sender<FromWorker>) {
+    let mut reported = 0.0;
+    while tokio::time::timeout(PROGRESS_INTERVAL, news.closed()).await.is_err() {
+        let share = progress.share();
+        if share != reported && news.try_send(FromWorker { news: Some(News::Progress(share)) }).is_ok() {
+            reported = share;
+        }
+    }
+}
+
+fn failure(error: &Error) -> Failed {
+    let unreadable = error.downcast_ref::<UnreadableMaps>().map_or(&[][..], |maps| &maps.0);
+    Failed {
+        cause: format!("{error:#}").chars().take(4000).collect(),
+        permanent: error.is::<Permanent>(),
+        unreadable_maps: unreadable.iter().map(|attempt| attempt.to_string()).collect(),
+    }
+}
+
+struct Worker {
+    job: Arc<Job>,
+    context: Arc<JobContext>,
+    shared: PathBuf,
+    shuffle: Shuffle,
+    buffer: SortBuffer,
+}
+
+impl Worker {
+    async fn run(
+        &mut self,
+        assignment: Assignment,
+        progress: Arc<Progress>,
+        orders: &mut Orders,
+    ) -> Result<Done> {
+        let Assignment { attempt, task: number, work, output_file } = assignment;
+        let part = Path::new(OsStr::from_bytes(&output_file)).to_owned();
+        let (job, context) = (self.job.clone(), self.context.clone());
+        let mut buffer = std::mem::take(&mut self.buffer);
+        let cpu_before = usage()?.0;
+        let (mut done, peak) = match work.context("the assignment names no work")? {
+            Work::Map(split) => {
+                self.shuffle.release_memory();
+                let files = MapFiles::new(&self.shared, &attempt);
+                let map = move || {
+                    let done =
+                        job.run_map(Task::new(context, progress), number, &split, &mut buffer, &files, &part);
+                    done.map(|done| (done, buffer))
+                };
+                let done;
+                (done, self.buffer) = spawn_blocking(map).await??;
+                (done, PEAK_MAP_MEMORY)
+            }
+            Work::ReduceOfMaps(maps) => {
+                drop(buffer);
+                let gathered = self.shuffle.gather(number, maps, orders).await?;
+                let reduce = move || {
+                    let task = Task::new(context, progress);
+                    task.count(SHUFFLED_IN_PLACE, gathered.bytes_in_place);
+                    task.count(SHUFFLED_OVER_NETWORK, gathered.bytes_fetched);
+                    job.run_reduce(task, number, gathered.runs, &part)
+                };
+                (spawn_blocking(reduce).await??, PEAK_REDUCE_MEMORY)
+            }
+        };
+        let (cpu, memory) = usage()?;
+        let counter = |(group, name): Standard, value| ryarn_proto::Counter {
+            group: group.into(),
+            name: name.into(),
+            value,
+        };
+        done.counters.extend([counter(CPU_MILLIS, cpu - cpu_before), counter(peak, memory)]);
+        Ok(done)
+    }
+}
+
+/// The process's CPU time in milliseconds, and its peak resident bytes.
+fn usage() -> Result<(i64, i64)> {
+    let usage = getrusage(UsageWho::RUSAGE_SELF)?;
+    Ok(((usage.user_time() + usage.system_time()).num_milliseconds(), usage.max_rss() * 1024))
+}
