@@ -1,0 +1,1 @@
+"""Runs ryarn beside its peers: `run` compares their speed, `agree` their answers."""

@@ -1,0 +1,68 @@
+"""What the daemons cost once a job has come and gone."""
+
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from harness import lines, report
+from harness.cases import Plan
+from harness.race import warm_up
+from harness.report import Row, Target
+
+JOB_BYTES = 10_000_000
+SETTLE_SECONDS = 2
+WATCH_SECONDS = 10
+RESIDENT_LIMIT = 30_000_000
+# A heartbeat a second costs a few switches; a loop that polls every 50 ms costs this many.
+SWITCHES_LIMIT = 20
+
+
+def daemons(plan: Plan) -> Iterator[Row]:
+    with plan.ryarn.separate_daemons() as (client, manager, node):
+        warm_up(client.sort, lines.random(JOB_BYTES))
+        time.sleep(SETTLE_SECONDS)
+        families = {
+            "ResourceManager": _family(manager.process.pid),
+            "NodeManager": _family(node.process.pid),
+        }
+        before = {name: _switches(family) for name, family in families.items()}
+        time.sleep(WATCH_SECONDS)
+        for name, family in families.items():
+            own, *helpers = (_status(process, "VmRSS") * 1024 for process in family)
+            beside = f", and {report.amount(sum(helpers))} in its helpers" if helpers else ""
+            yield Row(
+                f"idle {name}: resident",
+                report.amount(own) + beside,
+                target=Target(f"under {report.amount(RESIDENT_LIMIT)}", own < RESIDENT_LIMIT),
+            )
+            switches = sum(
+                count - before[name].get(thread, 0) for thread, count in _switches(family).items()
+            )
+            rate = switches / WATCH_SECONDS
+            yield Row(
+                f"idle {name}: context switches",
+                f"{rate:.1f} a second",
+                target=Target(f"under {SWITCHES_LIMIT}", rate < SWITCHES_LIMIT),
+            )
+
+
+def _family(pid: int) -> list[Path]:
+    """The /proc folders of a process and then its descendants."""
+    process = Path("/proc", str(pid))
+    children = [pid for file in process.glob("task/*/children") for pid in file.read_text().split()]
+    return [process, *(member for child in children for member in _family(int(child)))]
+
+
+def _switches(family: list[Path]) -> dict[Path, int]:
+    """By thread, so that one that ends meanwhile does not count as negative."""
+    return {
+        thread: _status(thread, "voluntary_ctxt_switches")
+        + _status(thread, "nonvoluntary_ctxt_switches")
+        for process in family
+        for thread in process.glob("task/*")
+    }
+
+
+def _status(folder: Path, field: str) -> int:
+    fields = dict(line.split(":", 1) for line in (folder / "status").read_text().splitlines())
+    return int(fields[field].split()[0])

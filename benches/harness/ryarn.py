@@ -1,0 +1,114 @@
+"""The program under test, through its command line."""
+
+import json
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from harness import process
+from harness.cache import ROOT, scratch
+from harness.process import Argument, Daemon, Failure, Finished
+
+CHECKOUT = Path(__file__).parents[2]
+
+
+@dataclass(frozen=True)
+class Ryarn:
+    """A client of the cluster that `config` names, or of an embedded one."""
+
+    executable: Path
+    config: Path | None = None
+
+    def mr(self, *args: Argument, check: bool = True) -> Finished:
+        """Runs a built-in job, whose last argument is its output folder."""
+        finished = self._run("mr", *args, check=check)
+        if finished.status == 0:
+            if not (Path(args[-1]) / "_SUCCESS").exists():
+                raise Failure(f"ryarn mr {args[0]} left no _SUCCESS")
+            # The environment cannot hide /etc/ryarn, but a job's first line names its cluster.
+            first_line = finished.stderr.partition("\n")[0]
+            if self.config is None and "embedded" not in first_line.lower():
+                raise Failure(f"expected the embedded cluster, but ryarn said: {first_line}")
+        return finished
+
+    def sort(self, source: Path, output: Path) -> None:
+        self.mr("sort", source, output)
+
+    def wordcount(self, source: Path, output: Path) -> None:
+        self.mr("wordcount", source, output)
+
+    def terasort(self, source: Path, output: Path) -> None:
+        self.mr("terasort", source, output)
+
+    @contextmanager
+    def cluster(self, nodes: int) -> Iterator["Ryarn"]:
+        """Yields a client of a new cluster whose nodes share this machine."""
+        with self._new_cluster(nodes) as (folder, client), self._daemon(folder, "up", folder) as up:
+            up.wait_until(lambda: client._running_nodes() == nodes)
+            yield client
+
+    @contextmanager
+    def separate_daemons(self) -> Iterator[tuple["Ryarn", Daemon, Daemon]]:
+        """Yields a client, the ResourceManager and the NodeManager of a new one-node cluster."""
+        with self._new_cluster(1) as (folder, client):
+            manager_args = "resourcemanager", "--config", folder / "resourcemanager.toml"
+            with self._daemon(folder, *manager_args) as manager:
+                manager.wait_until(lambda: client._running_nodes() is not None)
+                with self._daemon(
+                    folder, "nodemanager", "--config", folder / "node-1.toml"
+                ) as node:
+                    node.wait_until(lambda: client._running_nodes() == 1)
+                    yield client, manager, node
+
+    @contextmanager
+    def _new_cluster(self, nodes: int) -> Iterator[tuple[Path, "Ryarn"]]:
+        with scratch() as parent:
+            folder = parent / "cluster"
+            self._run("init", folder, "--nodes", str(nodes))
+            yield folder, replace(self, config=folder / "client.toml")
+
+    @contextmanager
+    def _daemon(self, folder: Path, command: str, *args: Argument) -> Iterator[Daemon]:
+        log = folder.parent / f"ryarn-{command}.log"
+        with process.daemon([self.executable, command, *args], log, self._env()) as daemon:
+            yield daemon
+
+    def _running_nodes(self) -> int | None:
+        """None while the ResourceManager does not answer."""
+        listing = self._run("node", "list", "--json", check=False)
+        if listing.status != 0:
+            return None
+        return sum(node["state"] == "RUNNING" for node in json.loads(listing.stdout))
+
+    def _run(self, *args: Argument, check: bool = True) -> Finished:
+        return process.run([self.executable, *args], env=self._env(), check=check)
+
+    def _env(self) -> dict[str, str]:
+        env = {name: value for name, value in os.environ.items() if name != "RYARN_CONFIG"}
+        env["XDG_CONFIG_HOME"] = str(ROOT / "no-config")
+        if self.config:
+            env["RYARN_CONFIG"] = str(self.config)
+        return env
+
+
+def locate(path: Path | None) -> Ryarn:
+    """The executable at `path`, or else a fresh release build of this checkout."""
+    if path is None:
+        print("building ryarn", file=sys.stderr)
+        build = ["cargo", "build", "--release", "--bin", "ryarn", "--message-format=json"]
+        messages = map(json.loads, process.run(build, cwd=CHECKOUT).stdout.splitlines())
+        path = Path(next(built for message in messages if (built := message.get("executable"))))
+    if not path.is_file():
+        raise SystemExit(f"{path} does not exist")
+    return Ryarn(path.resolve())
+
+
+def counter(job: Finished, name: str) -> int:
+    found = re.search(rf"^\s*{re.escape(name)}=(\d+)$", job.stderr, re.MULTILINE)
+    if found is None:
+        raise Failure(f"ryarn printed no counter `{name}`")
+    return int(found[1])
