@@ -1,3 +1,111 @@
-//! The `ryarn` executable.
+//! The `ryarn` executable: the command line, and dispatch to the part that does the work.
 
-fn main() {}
+mod daemons;
+mod discovery;
+mod embedded;
+mod init;
+mod keys;
+mod layout;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use ryarn_client::{Error, note};
+
+use crate::embedded::Embedded;
+
+/// Hadoop YARN and MapReduce in one executable
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "With no cluster configured, `mr` runs its job on an embedded one:\n  \
+        ryarn mr wordcount README.md out\n\n\
+        Exit codes: 0 succeeded, 1 failed, 2 refused, 3 killed, 4 cluster unreachable."
+)]
+struct Arguments {
+    /// The cluster's client.toml, or a daemon's own file
+    ///
+    /// Without it, a client uses $RYARN_CONFIG, then ryarn/client.toml in your config folder, then
+    /// /etc/ryarn/client.toml.
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a MapReduce job
+    #[command(subcommand)]
+    Mr(ryarn_mapreduce::cli::Command),
+    #[command(flatten)]
+    Client(ryarn_client::commands::Command),
+    /// Write the keys and configuration files of a new cluster
+    Init(init::Options),
+    /// Run all the daemons of a folder that `init` wrote, in the foreground
+    Up {
+        /// The folder
+        dir: PathBuf,
+    },
+    /// Run the ResourceManager that --config describes, in the foreground
+    Resourcemanager,
+    /// Run the NodeManager that --config describes, in the foreground
+    Nodemanager,
+}
+
+fn main() -> ExitCode {
+    let arguments: Vec<OsString> = std::env::args_os().collect();
+    // What ryarn starts for itself comes first: these lie on every job's path, and some fork, so no parser
+    // is built and no thread exists before them.
+    let outcome = match arguments.get(1).and_then(|name| name.to_str()) {
+        Some("keeper") => return ryarn_nodemanager::keeper_main(arguments[2..].to_vec()),
+        Some("mr-master") => return ryarn_mr_appmaster::master_main(),
+        Some("mr-cleanup") => return ryarn_mr_appmaster::cleanup_main(),
+        Some("mr-worker") => return ryarn_mapreduce::cli::worker(),
+        Some(embedded::SUBCOMMAND) => embedded::serve(),
+        _ => run(Arguments::parse_from(arguments)),
+    };
+    outcome.unwrap_or_else(|error| {
+        note(&format!("error: {error}"));
+        error.exit_code()
+    })
+}
+
+fn run(Arguments { config, command }: Arguments) -> Result<ExitCode, Error> {
+    let config = config.as_deref();
+    match command {
+        Command::Mr(command) => run_job(command, config),
+        Command::Client(command) => ryarn_client::commands::run(command, &discovery::require(config)?),
+        Command::Init(options) => init::run(&options).map_err(refused),
+        Command::Up { dir } => daemons::up(&dir),
+        Command::Resourcemanager => daemons::resourcemanager(own_file(config, layout::RESOURCEMANAGER_FILE)?),
+        Command::Nodemanager => daemons::nodemanager(own_file(config, "node-N.toml")?),
+    }
+}
+
+fn run_job(command: ryarn_mapreduce::cli::Command, config: Option<&Path>) -> Result<ExitCode, Error> {
+    if let Some(cluster) = discovery::find(config) {
+        return Ok(ryarn_mapreduce::cli::run(command, || Ok(cluster)));
+    }
+    // The cluster starts while the job is planned.
+    let mut embedded = Embedded::spawn()?;
+    let exit_code = ryarn_mapreduce::cli::run(command, || embedded.ready());
+    embedded.finish();
+    Ok(exit_code)
+}
+
+fn own_file<'a>(config: Option<&'a Path>, name: &str) -> Result<&'a Path, Error> {
+    config.ok_or_else(|| Error::Refused(format!("add `--config DIR/{name}`, which `ryarn init DIR` writes")))
+}
+
+/// An error that came before any work, with its causes.
+fn refused(error: impl Into<anyhow::Error>) -> Error {
+    Error::Refused(format!("{:#}", error.into()))
+}
+
+/// An error that ended work under way, with its causes.
+fn failed(error: impl Into<anyhow::Error>) -> Error {
+    Error::Failed(format!("{:#}", error.into()))
+}

@@ -1,0 +1,140 @@
+//! Running daemons in the foreground, until a signal asks them to stop.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::Context;
+use ryarn_client::Error;
+use ryarn_nodemanager::NodeManager;
+use ryarn_resourcemanager::{Lifespan, ResourceManager};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tracing::Level;
+
+use crate::layout::{self, CLIENT_FILE, RESOURCEMANAGER_FILE};
+use crate::{failed, refused};
+
+/// SIGINT and SIGTERM, caught from the moment that this is made.
+pub struct StopSignals([Signal; 2]);
+
+impl StopSignals {
+    pub async fn received(&mut self) {
+        let [interrupt, terminate] = &mut self.0;
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    }
+}
+
+/// Runs `daemon` on a new runtime, logging what is at least as grave as `level` to stderr.
+pub fn host(
+    level: Level,
+    daemon: impl AsyncFnOnce(StopSignals) -> Result<(), Error>,
+) -> Result<ExitCode, Error> {
+    let logger =
+        tracing_subscriber::fmt().with_max_level(level).with_target(false).with_writer(std::io::stderr);
+    // A daemon must outlive whoever reads its log.
+    logger.log_internal_errors(false).init();
+    let runtime = tokio::runtime::Runtime::new().context("cannot start a runtime").map_err(failed)?;
+    runtime.block_on(async {
+        let catch = |kind| signal(kind).context("cannot catch signals").map_err(failed);
+        daemon(StopSignals([catch(SignalKind::interrupt())?, catch(SignalKind::terminate())?])).await
+    })?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn start_resourcemanager(file: &Path) -> Result<ResourceManager, Error> {
+    let config = ryarn_resourcemanager::Config::load(file).map_err(refused)?;
+    ResourceManager::start(&config, Lifespan::Durable).with_context(|| cannot_start(file)).map_err(refused)
+}
+
+async fn start_node(file: &Path) -> Result<NodeManager, Error> {
+    let config = ryarn_nodemanager::Config::load(file).map_err(refused)?;
+    NodeManager::start(config).await.with_context(|| cannot_start(file)).map_err(refused)
+}
+
+fn cannot_start(file: &Path) -> String {
+    format!("cannot start from {}", file.display())
+}
+
+/// The one line on stdout, for scripts to wait for.
+fn announce(line: &str) {
+    let _ = writeln!(std::io::stdout(), "{line}");
+}
+
+pub fn resourcemanager(file: &Path) -> Result<ExitCode, Error> {
+    host(Level::INFO, async |mut signals| {
+        let mut resourcemanager = start_resourcemanager(file)?;
+        announce(&format!("The ResourceManager is up at {}.", resourcemanager.address()));
+        tokio::select! {
+            () = signals.received() => Ok(()),
+            cause = resourcemanager.failure() => Err(failed(cause)),
+        }
+    })
+}
+
+/// A signal leaves the containers running, for the next NodeManager to adopt.
+pub fn nodemanager(file: &Path) -> Result<ExitCode, Error> {
+    host(Level::INFO, async |mut signals| {
+        let node = start_node(file).await?;
+        tokio::select! {
+            () = signals.received() => {}
+            () = node.registered() => {
+                announce("The NodeManager is up, and registered.");
+                signals.received().await;
+            }
+        }
+        node.shutdown(false).await;
+        Ok(())
+    })
+}
+
+/// A signal ends the containers too. Their applications get new masters at the next start.
+pub fn up(dir: &Path) -> Result<ExitCode, Error> {
+    let node_files = node_files(dir)
+        .with_context(|| format!("{0} holds no cluster; make one with `ryarn init {0}`", dir.display()))
+        .map_err(refused)?;
+    host(Level::INFO, async |mut signals| {
+        let mut resourcemanager = start_resourcemanager(&dir.join(RESOURCEMANAGER_FILE))?;
+        let mut nodes = Vec::new();
+        let serve = async {
+            for file in &node_files {
+                nodes.push(start_node(file).await?);
+            }
+            for node in &nodes {
+                node.registered().await;
+            }
+            let client = std::path::absolute(dir.join(CLIENT_FILE)).map_err(failed)?;
+            let (count, client) = (nodes.len(), client.display());
+            announce(&format!(
+                "The cluster is up, with {count} node(s). Use it with: export RYARN_CONFIG={client}"
+            ));
+            std::future::pending().await
+        };
+        let outcome = tokio::select! {
+            () = signals.received() => Ok(()),
+            cause = resourcemanager.failure() => Err(failed(cause)),
+            refusal = serve => refusal,
+        };
+        // First, so that it does not replace the masters that are about to be stopped.
+        drop(resourcemanager);
+        for node in nodes {
+            node.shutdown(true).await;
+        }
+        outcome
+    })
+}
+
+fn node_files(dir: &Path) -> std::io::Result<Vec<PathBuf>> {
+    dir.join(RESOURCEMANAGER_FILE).metadata()?;
+    let mut files = Vec::new();
+    for entry in std::fs::read_dir(dir)? {
+        let entry = entry?;
+        if layout::is_node_file(&entry.file_name().to_string_lossy()) {
+            files.push(entry.path());
+        }
+    }
+    files.sort();
+    Ok(files)
+}

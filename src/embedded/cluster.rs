@@ -1,0 +1,119 @@
+//! The embedded cluster's own process: the ordinary ResourceManager and one ordinary NodeManager.
+
+use std::io::Write;
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::Context;
+use nix::errno::Errno;
+use ryarn_client::Error;
+use ryarn_nodemanager::NodeManager;
+use ryarn_proto::{ApplicationId, FinalStatus, ListApplicationsRequest};
+use ryarn_resourcemanager::{Caller, Handle, Lifespan, ResourceManager};
+use tokio::net::unix::pipe;
+use tracing::Level;
+
+use super::scratch;
+use crate::daemons::{self, StopSignals};
+use crate::failed;
+use crate::keys::Keys;
+use crate::layout::{self, LOOPBACK};
+
+/// Runs the cluster until its lifeline ends, and leaves nothing but the logs of failed jobs.
+pub fn serve() -> Result<ExitCode, Error> {
+    // Ctrl-C is for the client, which kills its job in good order.
+    nix::unistd::setsid().and_then(|_| nix::sys::prctl::set_child_subreaper(true)).map_err(failed)?;
+    let mut folder = None;
+    let outcome = daemons::host(Level::ERROR, async |signals| {
+        let folder = folder.insert(scratch::create().map_err(failed)?);
+        run(folder.path(), signals).await.context("the embedded cluster failed").map_err(failed)
+    });
+    // Nothing may still write to the folder when it is removed. Waiting also credits the processor time of
+    // every descendant to the user's command.
+    while nix::sys::wait::wait() != Err(Errno::ECHILD) {}
+    drop(folder);
+    outcome
+}
+
+async fn run(folder: &Path, mut signals: StopSignals) -> anyhow::Result<()> {
+    let mut lifeline = pipe::Receiver::from_owned_fd(std::io::stdin().as_fd().try_clone_to_owned()?)?;
+    let any_port = format!("{LOOPBACK}:0");
+    let config = layout::resourcemanager(folder, any_port.clone(), LOOPBACK);
+    let keys = Keys::create(folder, &config)?;
+    let mut resourcemanager = ResourceManager::start(&config, Lifespan::Disposable)?;
+    keys.add_client(&config.owner, resourcemanager.address())?;
+
+    let mut node = layout::node(folder, 1, any_port, LOOPBACK);
+    node.resourcemanager = resourcemanager.address().into();
+    node.restart_grace = Some("0s".into());
+    keys.add_node(&node)?;
+    let node = NodeManager::start(node).await?;
+
+    let (handle, owner) = (resourcemanager.handle().clone(), Caller::User(config.owner));
+    // Jobs run the client's executable, which is this one. Should this fail, the client uploads it.
+    let _ = resourcemanager.link_upload(Path::new("/proc/self/exe"));
+    let serve_then_end = async {
+        let serve = async {
+            node.registered().await;
+            tell_client(folder);
+            tokio::io::copy(&mut lifeline, &mut tokio::io::sink()).await
+        };
+        tokio::select! {
+            _ = serve => {}
+            () = signals.received() => {}
+        }
+        end_applications(&handle, &owner).await
+    };
+    let failures = tokio::select! {
+        failures = serve_then_end => failures,
+        cause = resourcemanager.failure() => Err(cause),
+    };
+    let logs = failures.map(|ids| ids.into_iter().map(|id| node.log_dir(id)).collect::<Vec<_>>());
+    node.shutdown(true).await;
+    logs?.iter().filter(|logs| logs.exists()).try_for_each(|logs| keep(logs, folder))
+}
+
+/// Kills the applications that are left, waits until they have cleaned up, and returns all that failed.
+async fn end_applications(handle: &Handle, owner: &Caller) -> anyhow::Result<Vec<ApplicationId>> {
+    let (mut ids, mut after) = (Vec::new(), None);
+    loop {
+        let page =
+            handle.list_applications(owner, ListApplicationsRequest { states: Vec::new(), after }).await?;
+        ids.extend(page.applications.iter().filter_map(|application| application.id));
+        after = page.next;
+        if after.is_none() {
+            break;
+        }
+    }
+    for &id in &ids {
+        handle.kill(owner, id).await?;
+    }
+    let mut failures = Vec::new();
+    for id in ids {
+        let mut watch = handle.watch(owner, id).await?;
+        if watch.wait_for(|application| application.state().is_final()).await?.final_status()
+            == FinalStatus::Failed
+        {
+            failures.push(id);
+        }
+    }
+    Ok(failures)
+}
+
+/// Moves a job's logs out of the cluster's folder, into a private one beside it.
+fn keep(logs: &Path, folder: &Path) -> anyhow::Result<()> {
+    let shelter = scratch::private_folder(folder.parent().unwrap_or(folder), "ryarn-logs-")?;
+    let kept = shelter.path().join(logs.file_name().unwrap_or_default());
+    std::fs::rename(logs, &kept).context("cannot keep the failed job's logs")?;
+    let _ = shelter.keep();
+    tell_client(&kept);
+    Ok(())
+}
+
+/// A client that is gone has no need to know.
+fn tell_client(path: &Path) {
+    let mut client = std::io::stdout();
+    let _ = client.write_all(&[path.as_os_str().as_bytes(), b"\0"].concat()).and_then(|()| client.flush());
+}

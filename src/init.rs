@@ -1,0 +1,131 @@
+//! `ryarn init`: the keys and configuration files of a new cluster.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::net::{IpAddr, TcpListener};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, bail, ensure};
+use ryarn_client::note;
+use ryarn_proto::channel::host_port;
+
+use crate::keys::Keys;
+use crate::layout::{self, CLIENT_FILE, KEYS_FOLDER, LOOPBACK, NODE_PREFIX, RESOURCEMANAGER_FILE, Readers};
+
+/// With `--host`, the ResourceManager's port. Node N gets this plus N.
+const FIRST_PORT: u16 = 8130;
+const LEAST_NODE_MEMORY_MIB: u64 = 2048;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The folder to write them to
+    dir: PathBuf,
+    /// How many nodes the cluster has
+    #[arg(long, default_value_t = 1, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=10_000))]
+    nodes: u16,
+    /// The name or address by which other machines reach the ResourceManager [default: this machine only]
+    #[arg(long, value_name = "NAME", value_parser = parse_host)]
+    host: Option<String>,
+}
+
+fn parse_host(text: &str) -> Result<String, &'static str> {
+    let is_label = |label: &str| {
+        !label.is_empty() && label.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+    };
+    let is_host = text.parse::<IpAddr>().is_ok_and(|address| !address.is_unspecified())
+        || (text.parse::<IpAddr>().is_err() && text.split('.').all(is_label));
+    is_host
+        .then(|| text.into())
+        .ok_or("give a host name or address that other machines can reach, with no port")
+}
+
+pub fn run(Options { dir, nodes, host }: &Options) -> anyhow::Result<ExitCode> {
+    refuse_to_overwrite(dir)?;
+    let (listen_host, ports) = match host {
+        None => (LOOPBACK, free_ports(usize::from(*nodes) + 1)?),
+        Some(host) => {
+            (if host.contains(':') { "::" } else { "0.0.0.0" }, (FIRST_PORT..=FIRST_PORT + nodes).collect())
+        }
+    };
+    let share = host.is_none().then(|| share_of_this_machine(*nodes)).transpose()?;
+    let reached_at = host.as_deref().unwrap_or(LOOPBACK);
+    let listen = |number: u16| host_port(listen_host, ports[usize::from(number)].into());
+    let address = host_port(reached_at, ports[0].into());
+    fs::create_dir_all(dir).with_context(|| format!("cannot create {}", dir.display()))?;
+
+    // Paths are relative to each file, so that the folder can be moved or copied.
+    let here = Path::new("");
+    let resourcemanager = layout::resourcemanager(here, listen(0), reached_at);
+    let keys = Keys::create(dir, &resourcemanager)?;
+    layout::create(&dir.join(RESOURCEMANAGER_FILE), &toml::to_string(&resourcemanager)?, Readers::Anyone)?;
+    for number in 1..=*nodes {
+        let mut node = layout::node(here, number, listen(number), reached_at);
+        node.resourcemanager = address.clone();
+        (node.memory, node.vcores) = share.clone().unzip();
+        keys.add_node(&node)?;
+        layout::create(&dir.join(format!("{}.toml", node.name)), &toml::to_string(&node)?, Readers::Anyone)?;
+    }
+    keys.add_client(&resourcemanager.owner, &address)?;
+
+    let (shown, client) = (dir.display(), std::path::absolute(dir.join(CLIENT_FILE))?);
+    note(&format!("Wrote a cluster of {nodes} node(s), owned by {}, to {shown}.", resourcemanager.owner));
+    if host.is_none() {
+        note(&format!("Start it:  ryarn up {shown}"));
+    } else {
+        note(&format!(
+            "Start it:  ryarn resourcemanager --config {}\n\
+             On each node's machine, put {NODE_PREFIX}N.toml, {KEYS_FOLDER}/ca.crt and {KEYS_FOLDER}/{NODE_PREFIX}N.*, \
+             set `host` in the .toml file to that machine's name, and run\n           \
+             ryarn nodemanager --config {NODE_PREFIX}N.toml",
+            dir.join(RESOURCEMANAGER_FILE).display()
+        ));
+    }
+    note(&format!("Use it:    export RYARN_CONFIG={}", client.display()));
+    Ok(ExitCode::SUCCESS)
+}
+
+fn refuse_to_overwrite(dir: &Path) -> anyhow::Result<()> {
+    let entries = match fs::read_dir(dir) {
+        Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(()),
+        listed => listed.with_context(|| format!("cannot use {} as a folder", dir.display()))?,
+    };
+    for entry in entries {
+        let name = entry?.file_name().to_string_lossy().into_owned();
+        if [CLIENT_FILE, RESOURCEMANAGER_FILE, KEYS_FOLDER, "state"].contains(&&*name)
+            || layout::is_node_file(&name)
+        {
+            bail!(
+                "{} already holds `{name}`, and init overwrites nothing; choose another folder",
+                dir.display()
+            );
+        }
+    }
+    Ok(())
+}
+
+/// One node's `memory` and `vcores`, when `nodes` of them run here.
+fn share_of_this_machine(nodes: u16) -> anyhow::Result<(String, f64)> {
+    let memory_mib = (nix::sys::sysinfo::sysinfo()?.ram_total() >> 20) * 4 / 5 / u64::from(nodes);
+    let cores = std::thread::available_parallelism()?.get() / usize::from(nodes);
+    Ok((format!("{}m", memory_mib.max(LEAST_NODE_MEMORY_MIB)), cores.max(1) as f64))
+}
+
+/// Loopback ports that are free now, and that the kernel will not hand to an outgoing connection while the
+/// daemons are down. They are random, so that clusters made at the same time rarely clash.
+fn free_ports(count: usize) -> anyhow::Result<Vec<u16>> {
+    let range = fs::read_to_string("/proc/sys/net/ipv4/ip_local_port_range").unwrap_or_default();
+    let mut bounds = range.split_whitespace().filter_map(|bound| bound.parse::<u16>().ok());
+    let ephemeral = bounds.next().unwrap_or(32_768)..=bounds.next().unwrap_or(60_999);
+    let mut candidates: Vec<u16> = (10_000..=u16::MAX).collect();
+    fastrand::shuffle(&mut candidates);
+    // Where the ephemeral range leaves too few, its ports are better than none.
+    candidates.sort_by_key(|port| ephemeral.contains(port));
+    let is_free = |&port: &u16| TcpListener::bind((LOOPBACK, port)).is_ok();
+    let ports: Vec<u16> = candidates.into_iter().filter(is_free).take(count).collect();
+    ensure!(
+        ports.len() == count,
+        "cannot find {count} free ports on {LOOPBACK}; is the loopback interface up?"
+    );
+    Ok(ports)
+}
