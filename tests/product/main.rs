@@ -1,0 +1,8 @@
+//! Tests of the built executables, with real processes. One binary, because each costs a link.
+
+mod access;
+mod cluster;
+mod embedded;
+mod harness;
+mod restarts;
+mod setup;

@@ -1,0 +1,60 @@
+//! Applications outlive the ResourceManager's process.
+
+use nix::sys::signal::Signal;
+
+use crate::cluster::{COUNTS, TEXT, detach, status};
+use crate::harness::{Process, Sandbox, wait_for, wait_until};
+
+fn start_resourcemanager(sandbox: &Sandbox) -> Process {
+    sandbox.spawn(&["resourcemanager", "--config", "../cluster/resourcemanager.toml"]).up()
+}
+
+fn crash_and_restart(sandbox: &Sandbox, resourcemanager: Process) -> Process {
+    resourcemanager.signal(Signal::SIGKILL);
+    resourcemanager.finish();
+    start_resourcemanager(sandbox)
+}
+
+#[test]
+fn waiting_running_and_finished_applications_survive_a_crash() {
+    let mut sandbox = Sandbox::new();
+    sandbox.init(1);
+    // So that no container outlives a run of this test that fails.
+    sandbox
+        .write("../cluster/node-1.toml", sandbox.read("../cluster/node-1.toml") + "restart_grace = '0s'\n");
+    sandbox.write("in", TEXT);
+    sandbox.write_endless_input("endless");
+
+    let resourcemanager = start_resourcemanager(&sandbox);
+    let short = detach(&sandbox, "in", "out");
+    let resourcemanager = crash_and_restart(&sandbox, resourcemanager);
+    let _node = sandbox.spawn(&["nodemanager", "--config", "../cluster/node-1.toml"]).up();
+    sandbox.run(&["app", "wait", &short]).succeeds();
+    assert_eq!(sandbox.output("out"), COUNTS);
+
+    let endless = detach(&sandbox, "endless", "never");
+    let has_tasks =
+        || Some(status(&sandbox, &endless)).filter(|it| it["running_containers"].as_u64() > Some(1));
+    wait_for("tasks to be granted", has_tasks);
+    let _resourcemanager = crash_and_restart(&sandbox, resourcemanager);
+    assert_eq!(status(&sandbox, &short)["final_status"], "SUCCEEDED");
+    wait_until("the master to report again", || status(&sandbox, &endless)["phases"][0].is_object());
+    assert_eq!(wait_for("the tasks to be relearned", has_tasks)["attempt"], 1);
+
+    sandbox.run(&["app", "kill", &endless]).succeeds();
+    assert_eq!(sandbox.list("."), ["endless", "in", "out"]);
+}
+
+#[test]
+fn up_stops_its_containers_and_resumes_their_application_at_the_next_start() {
+    let mut sandbox = Sandbox::with_cluster(1);
+    sandbox.write_endless_input("in");
+    let id = detach(&sandbox, "in", "out");
+    sandbox.wait_for_a_task();
+    sandbox.stop_cluster().succeeds();
+    assert_eq!(sandbox.processes(), [""; 0]);
+
+    sandbox.start_cluster();
+    sandbox.wait_for_a_task();
+    assert_eq!(status(&sandbox, &id)["attempt"], 2);
+}

@@ -1,0 +1,71 @@
+//! `ryarn init`, the daemons' files, and how a client finds its cluster.
+
+use std::os::unix::fs::PermissionsExt;
+
+use crate::harness::{Process, Sandbox};
+
+#[test]
+fn init_keeps_secrets_private_and_overwrites_nothing() {
+    let sandbox = Sandbox::new();
+    sandbox.run(&["init", "c", "--nodes", "2"]).succeeds();
+    assert_eq!(
+        sandbox.list("c"),
+        ["client.toml", "keys", "node-1.toml", "node-2.toml", "resourcemanager.toml"]
+    );
+    let keys = sandbox.list("c/keys").into_iter().filter(|name| !name.ends_with(".crt"));
+    for secret in keys.map(|name| format!("c/keys/{name}")).chain(["c/client.toml".into()]) {
+        assert_eq!(sandbox.path(&secret).metadata().unwrap().permissions().mode() & 0o777, 0o600, "{secret}");
+    }
+    let before = sandbox.read("c/keys/root.secret");
+    sandbox.run(&["init", "c"]).exits(2).says("overwrites nothing");
+    assert_eq!(sandbox.read("c/keys/root.secret"), before);
+}
+
+#[test]
+fn init_for_several_machines_names_the_host() {
+    let sandbox = Sandbox::new();
+    sandbox.run(&["init", "c", "--host", "head.example:80"]).exits(2).says("no port");
+    sandbox.run(&["init", "c", "--host", "head.example"]).succeeds();
+    for file in ["c/client.toml", "c/node-1.toml"] {
+        assert!(sandbox.read(file).contains("resourcemanager = \"head.example:8130\""), "{file}");
+    }
+}
+
+#[test]
+fn an_unknown_key_or_a_bad_value_is_refused_by_name() {
+    let sandbox = Sandbox::new();
+    sandbox.run(&["init", "c"]).succeeds();
+    let cases: [(&str, &str, &[&str]); 4] = [
+        ("c/resourcemanager.toml", "node_expirey", &["resourcemanager"]),
+        ("c/resourcemanager.toml", "node_expiry", &["resourcemanager"]),
+        ("c/node-1.toml", "memroy", &["nodemanager"]),
+        ("c/client.toml", "tokn", &["node", "list"]),
+    ];
+    for (file, key, command) in cases {
+        let good = sandbox.read(file);
+        sandbox.write(file, format!("{key} = 'soon'\n{good}"));
+        sandbox.run(&[command, &["--config", file]].concat()).exits(2).says(file).says(key);
+        sandbox.write(file, good);
+    }
+    sandbox.run(&["up", "nowhere"]).exits(2).says("ryarn init nowhere");
+}
+
+#[test]
+fn a_cluster_cannot_be_started_twice() {
+    let sandbox = Sandbox::with_cluster(1);
+    sandbox.run(&["up", "../cluster"]).exits(2).says("another ResourceManager");
+    sandbox.run(&["node", "list"]).succeeds();
+}
+
+#[test]
+fn the_option_comes_before_the_variable_and_that_before_the_config_folder() {
+    let sandbox = Sandbox::with_cluster(1);
+    let list = |variable: &str, option: &[&str]| {
+        let mut command = sandbox.command(&[&["node", "list"], option].concat());
+        Process::spawn(command.env("RYARN_CONFIG", variable)).finish()
+    };
+    sandbox.write("../home/.config/ryarn/client.toml", sandbox.read("../cluster/client.toml"));
+    list("", &[]).succeeds();
+    list("missing.toml", &[]).exits(2).says("missing.toml");
+    list("missing.toml", &["--config", "../cluster/client.toml"]).succeeds();
+}
