@@ -1,38 +1,28 @@
-//! The daemon that runs containers and serves their files.
-#![allow(dead_code)]
+//! The daemon that runs containers on one machine: it localizes their files, starts, limits and reaps them,
+//! and serves their logs and the files that they publish. It knows nothing of MapReduce or of queues.
+//!
+//! [`lifecycle`] decides, `driver` acts, `link` talks to the ResourceManager, and callers come in through the
+//! [`Handle`]. The containers themselves are children of the `keeper`'s processes, so they outlive the daemon.
 
+mod account;
+mod chores;
 mod config;
+mod daemon;
+mod driver;
+mod handle;
+mod keeper;
+mod layout;
+pub mod lifecycle;
+mod link;
+mod localize;
+mod logs;
 mod machine;
-
-use std::ffi::OsString;
-use std::path::PathBuf;
-use std::process::ExitCode;
+mod removal;
+mod service;
+mod shuffle;
 
 pub use config::Config;
-use ryarn_proto::ApplicationId;
-
-/// A running NodeManager.
-pub struct NodeManager(Config);
-
-impl NodeManager {
-    /// Starts to listen, adopts what a predecessor left running, and registers in the background.
-    pub async fn start(config: Config) -> anyhow::Result<Self> {
-        Ok(Self(config))
-    }
-
-    /// Waits until the ResourceManager has welcomed the node.
-    pub async fn registered(&self) {}
-
-    /// The folder with an application's logs.
-    pub fn log_dir(&self, application: ApplicationId) -> PathBuf {
-        self.0.state_dir.join("logs").join(application.to_string())
-    }
-
-    /// Stops the daemon, and its containers too if asked.
-    pub async fn shutdown(self, _stop_containers: bool) {}
-}
-
-/// The hidden subcommand `ryarn keeper ARGS...`. Call it before any thread exists.
-pub fn keeper_main(_args: Vec<OsString>) -> ExitCode {
-    ExitCode::FAILURE
-}
+pub use daemon::NodeManager;
+pub use handle::{Caller, Handle, Pieces};
+pub use keeper::keeper_main;
+pub use removal::remove_tree;

@@ -1,0 +1,169 @@
+//! Putting a NodeManager together, and taking it down.
+
+use std::fs::{self, File, TryLockError};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail};
+use ryarn_proto::container_service_server::ContainerServiceServer;
+use ryarn_proto::node_service_client::NodeServiceClient;
+use ryarn_proto::token::{Key, Purpose, RESOURCEMANAGER};
+use ryarn_proto::{ApplicationId, NodeAddress, Registration, channel};
+use ryarn_storage::failed_to;
+use tokio::sync::{broadcast, mpsc, oneshot, watch};
+use tokio::task::{JoinHandle, JoinSet};
+
+use crate::account::{Accounts, Policy, own_entry};
+use crate::chores::Chores;
+use crate::config::Config;
+use crate::driver::{Driver, Tools};
+use crate::handle::Handle;
+use crate::layout::Layout;
+use crate::link::Link;
+use crate::localize::{Cache, Localizer, Sources};
+use crate::service::Service;
+use crate::shuffle::Shuffle;
+use crate::{logs, machine};
+
+const QUEUE_LENGTH: usize = 1024;
+/// The node's token lives only in its memory, beside the key that signs it, so expiry would guard nothing.
+const NODE_TOKEN_LIFETIME: Duration = Duration::MAX;
+
+/// A running NodeManager. Dropping it is like killing its process: the containers go on for the grace.
+pub struct NodeManager {
+    handle: Arc<Handle>,
+    /// The server, the link and the pruning of logs.
+    background: JoinSet<()>,
+    driver: JoinHandle<()>,
+    stop_containers: oneshot::Sender<bool>,
+    lock: File,
+}
+
+impl NodeManager {
+    /// Starts to listen, adopts what a predecessor left running, and registers in the background.
+    ///
+    /// The current executable must pass the arguments of its `keeper` subcommand to [`crate::keeper_main`].
+    pub async fn start(config: Config) -> anyhow::Result<Self> {
+        let (capacity, cache_bytes) = (config.capacity()?, config.cache_bytes()?);
+        let (log_retention, restart_grace) = (config.log_retention()?, config.restart_grace()?);
+        let key = Key::from_text(&read(&config.node_key)?).with_context(|| {
+            format!("{} holds no node key; use the file that `ryarn init` wrote", config.node_key.display())
+        })?;
+        let resourcemanager = open_channel(&config, &key)?;
+        let mut server = channel::server(&read(&config.certificate)?, &read(&config.private_key)?)
+            .with_context(|| format!("cannot serve with the certificate {}", config.certificate.display()))?;
+        let layout = Layout::create(&config.state_dir)?;
+        let lock = lock_state(&layout)?;
+        let (incoming, bound) = channel::listen(&config.listen).map_err(|cause| {
+            anyhow!("cannot listen at {}: {cause}; free the port, or change `listen`", config.listen)
+        })?;
+
+        let policy = Policy::new(config.serve_other_users.unwrap_or(false));
+        let likely_owner = || own_entry().map(|entry| entry.name).unwrap_or_default();
+        let (name, host) = (config.name.clone(), config.host.clone());
+        let description = Registration {
+            address: Some(NodeAddress { name: name.clone(), host: host.clone(), port: bound.port().into() }),
+            rack: config.rack().into(),
+            capacity: Some(capacity),
+            platform: Some(machine::platform()),
+            only_users: Vec::from_iter((policy == Policy::OwnerOnly).then(likely_owner)),
+            ..Registration::default()
+        };
+        let (inputs, driver_inputs) = mpsc::channel(QUEUE_LENGTH);
+        let link = Link {
+            resourcemanager: resourcemanager.clone(),
+            address: config.resourcemanager,
+            description,
+            driver: inputs.clone(),
+            owner: watch::Sender::default(),
+            epoch: watch::Sender::default(),
+        };
+        let log_activity = broadcast::Sender::new(QUEUE_LENGTH);
+        let handle = Arc::new(Handle {
+            name: name.clone(),
+            key,
+            layout: layout.clone(),
+            accounts: Arc::new(Accounts::new(policy, link.owner.subscribe(), layout.applications())),
+            driver: inputs,
+            owner: link.owner.subscribe(),
+            epoch: link.epoch.subscribe(),
+            log_activity: log_activity.downgrade(),
+            shuffle: Shuffle::default(),
+        });
+        let chores = Chores::default();
+        let localizer = Arc::new(Localizer {
+            node: name,
+            host,
+            layout: layout.clone(),
+            accounts: handle.accounts.clone(),
+            sources: Sources::new(resourcemanager),
+            cache: Cache::open(&layout.caches(), cache_bytes, chores.clone())?,
+        });
+        let tools =
+            Tools { layout: layout.clone(), localizer, chores: chores.clone(), log_activity, restart_grace };
+        let (stop_containers, shutdown) = oneshot::channel();
+        let driver = tokio::spawn(Driver::start(tools).await?.run(driver_inputs, shutdown));
+
+        let router = server.add_service(ContainerServiceServer::new(Service(handle.clone())));
+        let mut background = JoinSet::new();
+        background.spawn(link.run());
+        background.spawn(logs::prune_for_ever(layout, log_retention, chores));
+        background.spawn(async move {
+            // Only a server with a shutdown signal closes its connections when it is dropped.
+            if let Err(error) = router.serve_with_incoming_shutdown(incoming, std::future::pending()).await {
+                tracing::error!("the node's server has failed: {error}");
+            }
+        });
+        Ok(Self { handle, background, driver, stop_containers, lock })
+    }
+
+    /// Waits until the ResourceManager has welcomed the node.
+    pub async fn registered(&self) {
+        let _ = self.handle.epoch.clone().wait_for(Option::is_some).await;
+    }
+
+    /// The door through which any protocol reaches the node.
+    pub fn handle(&self) -> Arc<Handle> {
+        self.handle.clone()
+    }
+
+    /// The folder with an application's logs: `<container>.stdout` and `.stderr`, where they are not empty.
+    pub fn log_dir(&self, application: ApplicationId) -> PathBuf {
+        self.handle.layout.logs(application)
+    }
+
+    /// Stops the daemon. With `stop_containers`, every process that it started is gone and waited for when
+    /// this returns. Without, the containers go on for `restart_grace`, for the next daemon to adopt.
+    pub async fn shutdown(mut self, stop_containers: bool) {
+        self.background.shutdown().await;
+        let _ = self.stop_containers.send(stop_containers);
+        let _ = self.driver.await;
+        // Closing would not do: a child that another thread is starting holds a copy until it execs.
+        let _ = self.lock.unlock();
+    }
+}
+
+fn read(path: &Path) -> std::io::Result<String> {
+    fs::read_to_string(path).map_err(failed_to("read", path))
+}
+
+fn open_channel(config: &Config, key: &Key) -> anyhow::Result<NodeServiceClient<channel::Channel>> {
+    let token = key.sign(Purpose::Node(config.name.clone()), RESOURCEMANAGER, NODE_TOKEN_LIFETIME);
+    let ca_certificate = read(&config.ca_certificate)?;
+    let channel =
+        channel::open(&config.resourcemanager, channel::RESOURCEMANAGER_NAME, &ca_certificate, &token);
+    Ok(NodeServiceClient::new(channel.map_err(|status| anyhow!("`resourcemanager`: {}", status.message()))?))
+}
+
+fn lock_state(layout: &Layout) -> anyhow::Result<File> {
+    let path = layout.private().join("daemon.lock");
+    let lock = File::create(&path).map_err(failed_to("create", &path))?;
+    match lock.try_lock() {
+        Ok(()) => Ok(lock),
+        Err(TryLockError::Error(cause)) => Err(failed_to("lock", &path)(cause).into()),
+        Err(TryLockError::WouldBlock) => {
+            bail!("another NodeManager uses {}; stop it, or change `state_dir`", layout.root.display())
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! The node's one door for callers. Every operation takes the caller's identity, and is authorized here.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ryarn_proto::token::{Key, Purpose};
+use ryarn_proto::{
+    ApplicationClaim, ApplicationId, Chunk, ContainerClaim, FileRange, Launch, LogChunk, required,
+};
+use tokio::sync::{broadcast, mpsc, oneshot, watch};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::Status;
+
+use crate::account::Accounts;
+use crate::driver::Input;
+use crate::layout::Layout;
+use crate::lifecycle::{Presence, Refusal, Start};
+use crate::logs::{self, Activity};
+use crate::shuffle::Shuffle;
+
+/// How long a call waits for a node that is just registering.
+const REGISTRATION_PATIENCE: Duration = Duration::from_secs(5);
+
+/// An answer that comes in pieces, and ends at the first error.
+pub type Pieces<T> = ReceiverStream<Result<T, Status>>;
+
+/// Someone who has shown an application's token. Only [`Handle::authenticate`] makes one.
+pub struct Caller {
+    application: ApplicationId,
+    user: String,
+}
+
+/// What masters, tasks and clients may ask of a node.
+pub struct Handle {
+    pub(crate) name: String,
+    pub(crate) key: Key,
+    pub(crate) layout: Layout,
+    pub(crate) accounts: Arc<Accounts>,
+    pub(crate) driver: mpsc::Sender<Input>,
+    pub(crate) owner: watch::Receiver<Option<String>>,
+    pub(crate) epoch: watch::Receiver<Option<u64>>,
+    pub(crate) log_activity: broadcast::WeakSender<Activity>,
+    pub(crate) shuffle: Shuffle,
+}
+
+impl Handle {
+    /// Checks the token of a `NodeAccess`.
+    pub fn authenticate(&self, token: &str) -> Result<Caller, Status> {
+        let Purpose::Application(ApplicationClaim { id, user }) = self.key.verify(token, &self.name)? else {
+            return Err(Status::permission_denied(
+                "this is no application's token; use the one in `NodeAccess`",
+            ));
+        };
+        Ok(Caller { application: required(id, "application")?, user })
+    }
+
+    /// Starts a container that was granted to the caller's application.
+    pub async fn start(&self, caller: &Caller, container_token: &str, launch: Launch) -> Result<(), Status> {
+        let Purpose::Container(ContainerClaim { id, user, size }) =
+            self.key.verify(container_token, &self.name)?
+        else {
+            return Err(Status::permission_denied(
+                "`container_token` is no container's; use the one in `Grant`",
+            ));
+        };
+        let container = required(id, "container")?;
+        if container.application_id() != caller.application || user != caller.user {
+            let application = caller.application;
+            return Err(Status::permission_denied(format!("{container} was not granted to {application}")));
+        }
+        // A grant can reach its master before the welcome of its epoch reaches the node.
+        wait_briefly(&self.epoch, |epoch| *epoch >= Some(container.epoch())).await;
+        let start = Start { container, user, size: required(size, "size")?, launch };
+        self.ask(|answer| Input::Start(start, answer)).await?.map_err(|refusal| match refusal {
+            Refusal::Unregistered => self.unregistered(),
+            Refusal::OtherEpoch(epoch) => Status::failed_precondition(format!(
+                "{container} was granted in epoch {}, and the ResourceManager is now in epoch {epoch}; release \
+                 it and ask for another",
+                container.epoch()
+            )),
+            Refusal::Finished => Status::failed_precondition(format!("{} has ended", caller.application)),
+        })
+    }
+
+    /// Sends ranges of the files that the caller's application published, read with its user's rights.
+    pub async fn fetch(&self, caller: &Caller, ranges: Vec<FileRange>) -> Result<Pieces<Chunk>, Status> {
+        if !wait_briefly(&self.owner, Option::is_some).await {
+            return Err(self.unregistered());
+        }
+        let account = self.accounts.find(&caller.user).await;
+        let account = account.map_err(|error| Status::permission_denied(format!("{error:#}")))?;
+        Ok(self.shuffle.serve(self.layout.shared(caller.application), account, ranges))
+    }
+
+    /// Sends the logs of the caller's application, and with `follow` whatever is added until it finishes.
+    pub fn read_logs(self: &Arc<Self>, caller: &Caller, follow: bool) -> Pieces<LogChunk> {
+        logs::read(self.clone(), caller.application, follow)
+    }
+
+    pub(crate) async fn presence(&self, application: ApplicationId) -> Result<Presence, Status> {
+        self.ask(|answer| Input::Presence(application, answer)).await
+    }
+
+    pub(crate) fn shutting_down(&self) -> Status {
+        Status::unavailable(format!("the node {} is shutting down", self.name))
+    }
+
+    async fn ask<T>(&self, question: impl FnOnce(oneshot::Sender<T>) -> Input) -> Result<T, Status> {
+        let (answer, answered) = oneshot::channel();
+        self.driver.send(question(answer)).await.map_err(|_| self.shutting_down())?;
+        answered.await.map_err(|_| self.shutting_down())
+    }
+
+    fn unregistered(&self) -> Status {
+        Status::unavailable(format!("the node {} cannot reach its ResourceManager; try again", self.name))
+    }
+}
+
+async fn wait_briefly<T>(value: &watch::Receiver<T>, condition: impl FnMut(&T) -> bool) -> bool {
+    let mut value = value.clone();
+    tokio::time::timeout(REGISTRATION_PATIENCE, value.wait_for(condition)).await.is_ok_and(|met| met.is_ok())
+}

@@ -1,0 +1,375 @@
+//! The life of containers and applications on one node, as a state machine: events go in, effects come out.
+//! It has no I/O, clock or lock, so a simulator can run it unchanged.
+
+mod session;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
+
+use ryarn_proto::exit_status::{ABORTED, APPLICATION_ENDED};
+use ryarn_proto::{
+    ApplicationId, Assignment, Completion, ContainerId, FromNode, Launch, LiveContainer, Registration,
+    Resources, Stop, ToNode,
+};
+use session::Session;
+
+/// How long a finished application's late starts are refused: longer than a container token lasts.
+const FINISHED_MEMORY: Duration = Duration::from_secs(3600);
+
+/// A container that is to run.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Start {
+    /// Its id.
+    pub container: ContainerId,
+    /// Whose it is.
+    pub user: String,
+    /// What it was granted.
+    pub size: Resources,
+    /// What it runs.
+    pub launch: Launch,
+}
+
+/// What a keeper and the disk know, when the NodeManager or its keeper has just started.
+#[derive(Clone, Debug, Default)]
+pub struct Inventory {
+    /// Containers that run. An [`Event::Exited`] follows for each.
+    pub running: Vec<LiveContainer>,
+    /// The recorded ends of the containers of `applications`.
+    pub exits: Vec<Completion>,
+    /// Applications with files on the node.
+    pub applications: Vec<ApplicationId>,
+}
+
+/// Something that happened.
+#[derive(Debug)]
+pub enum Event {
+    /// A keeper is ready. Orders given to an earlier one may have been lost.
+    Recovered(Inventory),
+    /// A stream to the ResourceManager is opening, with this description of the node.
+    Attached(Registration),
+    /// The stream has ended.
+    Detached,
+    /// The ResourceManager sent this.
+    Ordered(ToNode),
+    /// Answers [`Effect::Localize`], with the cause if it failed.
+    Localized(ContainerId, Result<(), String>),
+    /// All of a container's processes are gone.
+    Exited(Completion),
+    /// Answers [`Effect::Remove`].
+    Removed(ApplicationId),
+}
+
+/// Something to be done, in the order given.
+#[derive(Debug, PartialEq)]
+pub enum Effect {
+    /// Find the user's account and fetch the launch's files.
+    Localize(Start),
+    /// Run a localized container.
+    Run(ContainerId),
+    /// End a running container, which is to report this unless it has ended by itself.
+    Stop(Completion),
+    /// The container is over: give up localizing it, and let go of its cached files.
+    Release(ContainerId),
+    /// Remove the application's scratch files. None of its containers runs.
+    Remove(ApplicationId),
+}
+
+/// Why a master's start is refused.
+#[derive(Debug, PartialEq)]
+pub enum Refusal {
+    /// No ResourceManager has welcomed the node, so it cannot tell which grants stand.
+    Unregistered,
+    /// The grant is not from the node's present epoch, which is this.
+    OtherEpoch(u64),
+    /// The application has ended.
+    Finished,
+}
+
+/// What the node knows of an application.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Presence {
+    /// It has not come yet, or it ended long ago.
+    Unknown,
+    /// Containers of it run, or may yet.
+    Live,
+    /// It has ended, and so have its containers.
+    Finished,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Localizing,
+    Running,
+    Stopping,
+}
+
+struct Container {
+    size: Resources,
+    stage: Stage,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Phase {
+    #[default]
+    Active,
+    Draining,
+    Removing,
+}
+
+#[derive(Default)]
+struct Application {
+    phase: Phase,
+    containers: BTreeMap<ContainerId, Container>,
+    /// Containers that have ended, and so can never start.
+    spent: BTreeSet<ContainerId>,
+}
+
+/// One node's books. Times are measured from any fixed moment.
+#[derive(Default)]
+pub struct Lifecycle {
+    session: Option<Session>,
+    applications: BTreeMap<ApplicationId, Application>,
+    unacknowledged: BTreeMap<ContainerId, Completion>,
+    finished: BTreeSet<ApplicationId>,
+    finished_until: VecDeque<(Duration, ApplicationId)>,
+}
+
+impl Lifecycle {
+    /// Takes an event. Afterwards, see whether [`Lifecycle::next_report`] has come.
+    pub fn handle(&mut self, now: Duration, event: Event, out: &mut Vec<Effect>) {
+        match event {
+            Event::Recovered(inventory) => self.recover(inventory, out),
+            Event::Attached(description) => self.attach(description),
+            Event::Detached => self.session = None,
+            Event::Ordered(orders) => self.obey(orders, out),
+            // Any other stage means that it was stopped meanwhile.
+            Event::Localized(id, _) if self.stage(id) != Some(Stage::Localizing) => {}
+            Event::Localized(id, Ok(())) => {
+                self.advance(id, Stage::Running);
+                out.push(Effect::Run(id));
+            }
+            Event::Localized(id, Err(cause)) => self.complete(id, completion(id, ABORTED, cause), out),
+            Event::Exited(exit) => {
+                if let Some(id) = exit.container.filter(|&id| self.stage(id).is_some()) {
+                    self.complete(id, exit, out);
+                }
+            }
+            Event::Removed(application) => self.forget(now, application),
+        }
+    }
+
+    /// Takes a master's start, whose tokens are checked. Repeating one changes nothing.
+    pub fn start(&mut self, start: Start, out: &mut Vec<Effect>) -> Result<(), Refusal> {
+        let id = start.container;
+        if self.has_seen(id) {
+            return Ok(());
+        }
+        let accepts = self.accepts(id.application_id());
+        let session = self.session.as_mut().ok_or(Refusal::Unregistered)?;
+        match session.epoch().ok_or(Refusal::Unregistered)? {
+            epoch if epoch != id.epoch() => return Err(Refusal::OtherEpoch(epoch)),
+            _ if !accepts => return Err(Refusal::Finished),
+            _ => session.started.push(id),
+        }
+        self.admit(start, out);
+        Ok(())
+    }
+
+    /// When there is next something to tell the ResourceManager. A time in the past means now.
+    pub fn next_report(&self) -> Option<Duration> {
+        self.session.as_ref()?.next_report()
+    }
+
+    /// All that has piled up for the ResourceManager, or a heartbeat. Call it when the stream has room.
+    pub fn take_report(&mut self, now: Duration) -> Option<FromNode> {
+        Some(self.session.as_mut()?.take_report(now, &self.unacknowledged))
+    }
+
+    /// Whether more may come of an application on this node.
+    pub fn presence(&self, application: ApplicationId) -> Presence {
+        match self.applications.get(&application).map(|application| application.phase) {
+            Some(Phase::Active | Phase::Draining) => Presence::Live,
+            None if !self.finished.contains(&application) => Presence::Unknown,
+            Some(Phase::Removing) | None => Presence::Finished,
+        }
+    }
+
+    fn containers(&self) -> impl Iterator<Item = (&ContainerId, &Container)> {
+        self.applications.values().flat_map(|application| &application.containers)
+    }
+
+    fn stage(&self, id: ContainerId) -> Option<Stage> {
+        Some(self.applications.get(&id.application_id())?.containers.get(&id)?.stage)
+    }
+
+    fn advance(&mut self, id: ContainerId, stage: Stage) {
+        let application = self.applications.get_mut(&id.application_id());
+        if let Some(container) = application.and_then(|application| application.containers.get_mut(&id)) {
+            container.stage = stage;
+        }
+    }
+
+    fn has_seen(&self, id: ContainerId) -> bool {
+        let application = self.applications.get(&id.application_id());
+        application.is_some_and(|known| known.containers.contains_key(&id) || known.spent.contains(&id))
+    }
+
+    fn accepts(&self, id: ApplicationId) -> bool {
+        !self.finished.contains(&id)
+            && self.applications.get(&id).is_none_or(|application| application.phase == Phase::Active)
+    }
+
+    fn attach(&mut self, description: Registration) {
+        let live = |(&id, container): (&ContainerId, &Container)| LiveContainer {
+            id: Some(id),
+            size: Some(container.size.clone()),
+        };
+        let registration = Registration {
+            containers: self.containers().map(live).collect(),
+            applications: self.applications.keys().copied().collect(),
+            ..description
+        };
+        // Newest first: if they take several messages, the old ones were most likely heard before a restart.
+        self.session = Some(Session::new(registration, self.unacknowledged.keys().rev().copied().collect()));
+    }
+
+    fn obey(&mut self, orders: ToNode, out: &mut Vec<Effect>) {
+        if let (Some(welcome), Some(session)) = (&orders.welcome, &mut self.session) {
+            session.welcome(welcome);
+        }
+        for id in orders.forget {
+            self.unacknowledged.remove(&id);
+        }
+        // Stops go first, so that one which shares a message with its start saves the work.
+        for Stop { container, exit_status, diagnostics } in orders.stops {
+            if let Some(id) = container {
+                self.stop(id, Completion { container, exit_status, diagnostics }, out);
+            }
+        }
+        for assignment in orders.starts {
+            self.assign(assignment, out);
+        }
+        for application in orders.finished {
+            self.finish(application, out);
+        }
+    }
+
+    fn assign(&mut self, assignment: Assignment, out: &mut Vec<Effect>) {
+        let Assignment { container, user, size, launch } = assignment;
+        let Some(id) = container.filter(|&id| !self.has_seen(id)) else { return };
+        if self.accepts(id.application_id()) {
+            let (size, launch) = (size.unwrap_or_default(), launch.unwrap_or_default());
+            self.admit(Start { container: id, user, size, launch }, out);
+        } else {
+            self.complete(id, application_ended(id), out);
+        }
+    }
+
+    fn admit(&mut self, start: Start, out: &mut Vec<Effect>) {
+        let application = self.applications.entry(start.container.application_id()).or_default();
+        let container = Container { size: start.size.clone(), stage: Stage::Localizing };
+        application.containers.insert(start.container, container);
+        out.push(Effect::Localize(start));
+    }
+
+    fn stop(&mut self, id: ContainerId, verdict: Completion, out: &mut Vec<Effect>) {
+        match self.stage(id) {
+            Some(Stage::Running) => {
+                self.advance(id, Stage::Stopping);
+                out.push(Effect::Stop(verdict));
+            }
+            Some(Stage::Stopping) => {} // The first reason stands.
+            None if self.unacknowledged.contains_key(&id) => {} // The answer is on its way.
+            Some(Stage::Localizing) | None => self.complete(id, verdict, out),
+        }
+    }
+
+    fn complete(&mut self, id: ContainerId, completion: Completion, out: &mut Vec<Effect>) {
+        self.unacknowledged.insert(id, completion);
+        if let Some(session) = &mut self.session {
+            session.completed.push_back(id);
+        }
+        if self.finished.contains(&id.application_id()) {
+            return;
+        }
+        let application = self.applications.entry(id.application_id()).or_default();
+        application.spent.insert(id);
+        if application.containers.remove(&id).is_some() {
+            out.push(Effect::Release(id));
+        }
+        self.remove_if_drained(id.application_id(), out);
+    }
+
+    fn finish(&mut self, id: ApplicationId, out: &mut Vec<Effect>) {
+        let application = self.applications.entry(id).or_default();
+        if application.phase == Phase::Active {
+            application.phase = Phase::Draining;
+            for container in Vec::from_iter(application.containers.keys().copied()) {
+                self.stop(container, application_ended(container), out);
+            }
+            self.remove_if_drained(id, out);
+        }
+    }
+
+    fn remove_if_drained(&mut self, id: ApplicationId, out: &mut Vec<Effect>) {
+        if let Some(application) = self.applications.get_mut(&id)
+            && application.phase == Phase::Draining
+            && application.containers.is_empty()
+        {
+            application.phase = Phase::Removing;
+            out.push(Effect::Remove(id));
+        }
+    }
+
+    fn forget(&mut self, now: Duration, id: ApplicationId) {
+        while let Some((_, old)) = self.finished_until.pop_front_if(|(until, _)| *until <= now) {
+            self.finished.remove(&old);
+        }
+        self.applications.remove(&id);
+        if self.finished.insert(id) {
+            self.finished_until.push_back((now + FINISHED_MEMORY, id));
+        }
+        if let Some(session) = &mut self.session {
+            session.cleaned.push(id);
+        }
+    }
+
+    fn recover(&mut self, inventory: Inventory, out: &mut Vec<Effect>) {
+        for id in inventory.applications.into_iter().filter(|id| !self.finished.contains(id)) {
+            self.applications.entry(id).or_default();
+        }
+        let mut running = BTreeSet::new();
+        for LiveContainer { id, size } in inventory.running {
+            let Some(id) = id else { continue };
+            running.insert(id);
+            let containers = &mut self.applications.entry(id.application_id()).or_default().containers;
+            containers.insert(id, Container { size: size.unwrap_or_default(), stage: Stage::Running });
+        }
+        for exit in inventory.exits {
+            let Some(id) = exit.container.filter(|id| !running.contains(id)) else { continue };
+            if self.applications.get(&id.application_id()).is_some_and(|known| !known.spent.contains(&id)) {
+                self.complete(id, exit, out);
+            }
+        }
+        let lost =
+            self.containers().filter(|(id, held)| held.stage != Stage::Localizing && !running.contains(id));
+        for id in Vec::from_iter(lost.map(|(&id, _)| id)) {
+            self.complete(id, completion(id, ABORTED, "the node's keeper process was killed"), out);
+        }
+    }
+}
+
+/// How `container` ended, or is to end.
+pub(crate) fn completion(
+    container: ContainerId,
+    exit_status: i32,
+    diagnostics: impl Into<String>,
+) -> Completion {
+    Completion { container: Some(container), exit_status, diagnostics: diagnostics.into() }
+}
+
+fn application_ended(container: ContainerId) -> Completion {
+    completion(container, APPLICATION_ENDED, "stopped because its application ended")
+}

@@ -1,0 +1,87 @@
+//! The stream to the ResourceManager, opened again whenever it breaks.
+
+use std::time::{Duration, Instant};
+
+use ryarn_proto::channel::{Channel, describe};
+use ryarn_proto::node_service_client::NodeServiceClient;
+use ryarn_proto::{Registration, Welcome};
+use tokio::sync::{mpsc, watch};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::Status;
+
+use crate::driver::Input;
+use crate::lifecycle::Event;
+
+const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+/// One message may carry many launches.
+const MAX_MESSAGE_BYTES: usize = 64 << 20;
+
+pub struct Link {
+    pub resourcemanager: NodeServiceClient<Channel>,
+    pub address: String,
+    /// The parts of a registration that the core does not fill in.
+    pub description: Registration,
+    pub driver: mpsc::Sender<Input>,
+    /// The cluster's owner, from the first welcome on.
+    pub owner: watch::Sender<Option<String>>,
+    /// The epoch that the core has been told, while the stream lasts.
+    pub epoch: watch::Sender<Option<u64>>,
+}
+
+impl Link {
+    /// Keeps the node attached, until the driver is gone.
+    pub async fn run(mut self) {
+        let mut pause = SHORTEST_PAUSE;
+        let mut last_cause = String::new();
+        loop {
+            let opened = Instant::now();
+            let outcome = self.attach().await;
+            let was_welcomed = self.epoch.send_replace(None).is_some();
+            if self.driver.send(Input::Event(Event::Detached)).await.is_err() {
+                return;
+            }
+            if let Err(cause) = outcome.map_err(|status| describe(&status))
+                && (was_welcomed || cause != last_cause)
+            {
+                tracing::warn!("no stream to the ResourceManager at {}: {cause}; trying again", self.address);
+                last_cause = cause;
+            }
+            if opened.elapsed() > LONGEST_PAUSE {
+                pause = SHORTEST_PAUSE;
+            }
+            tokio::time::sleep(pause).await;
+            pause = LONGEST_PAUSE.min(pause * 2);
+        }
+    }
+
+    /// Runs one stream. It returns `Ok` to have the node register again.
+    async fn attach(&mut self) -> Result<(), Status> {
+        let (reports, outgoing) = mpsc::channel(1);
+        self.tell(Input::Attach(self.description.clone(), reports)).await?;
+        let mut client = self.resourcemanager.clone().max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let mut incoming = client.attach(ReceiverStream::new(outgoing)).await?.into_inner();
+        while let Some(orders) = incoming.message().await? {
+            let welcome = orders.welcome.clone();
+            if let Some(Welcome { owner, .. }) = &welcome {
+                self.owner.send_replace(Some(owner.clone()));
+                // A node that serves only the owner has to guess the name for its first registration.
+                if let Some(only_user) = self.description.only_users.first_mut().filter(|name| *name != owner)
+                {
+                    only_user.clone_from(owner);
+                    return Ok(());
+                }
+            }
+            self.tell(Input::Event(Event::Ordered(orders))).await?;
+            if let Some(Welcome { epoch, .. }) = welcome {
+                tracing::info!("registered with the ResourceManager at {}, in epoch {epoch}", self.address);
+                self.epoch.send_replace(Some(epoch));
+            }
+        }
+        Err(Status::unavailable("it ended the stream"))
+    }
+
+    async fn tell(&self, input: Input) -> Result<(), Status> {
+        self.driver.send(input).await.map_err(|_| Status::cancelled("the node is shutting down"))
+    }
+}

@@ -1,0 +1,358 @@
+//! The node's cache of launch files, bounded by evicting what was used longest ago.
+//!
+//! An entry is a folder that only its user may enter, around content that only the daemon may change. It is
+//! built aside and renamed into place, and its name says all there is to know of it, so there is no index to
+//! lose. Nothing is synced; instead, entries from before the machine's last boot are thrown away.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, ensure};
+use ryarn_proto::hash::{ContentHasher, is_hash};
+use ryarn_proto::{ArchiveFormat, format_mib};
+use ryarn_storage::failed_to;
+use uuid::Uuid;
+
+use super::archive::{self, READ_ONLY};
+use crate::account::Account;
+use crate::chores::Chores;
+use crate::layout::{PASSAGE, PRIVATE, ensure_folder, names_in, set_mode};
+use crate::removal::remove_tree;
+
+const CONTENT: &str = "content";
+const MAX_ENTRIES: usize = 10_000;
+/// The modification time of every cached file, in 2000. Modes do not stop a container that runs as root from
+/// writing, but this shows that it did.
+const SEALED_AT: Duration = Duration::from_secs(946_684_800);
+
+/// The bytes of a file that is not cached yet.
+pub type Content = Box<dyn Read + Send>;
+
+/// What identifies an entry.
+pub struct Wanted<'a> {
+    pub user: &'a str,
+    pub account: &'a Arc<Account>,
+    pub hash: &'a str,
+    pub format: ArchiveFormat,
+}
+
+/// Keeps an entry from being evicted.
+#[derive(Clone)]
+pub struct Lease(Arc<str>);
+
+impl Lease {
+    /// The entry's name: `<key>.<bytes>.<unique>`.
+    pub fn entry(&self) -> &str {
+        &self.0
+    }
+}
+
+struct Entry {
+    lease: Lease,
+    bytes: u64,
+    last_used: u64,
+}
+
+#[derive(Default)]
+struct Index {
+    entries: BTreeMap<String, Entry>,
+    bytes: u64,
+    uses: u64,
+}
+
+impl Index {
+    fn add(&mut self, name: &str) -> Option<Lease> {
+        let bytes = name.split('.').nth(1)?.parse().ok()?;
+        let lease = Lease(name.into());
+        self.uses += 1;
+        self.bytes = self.bytes.saturating_add(bytes);
+        self.entries.insert(name.into(), Entry { lease: lease.clone(), bytes, last_used: self.uses });
+        Some(lease)
+    }
+
+    fn remove_stalest(&mut self) -> Option<Lease> {
+        let unused = self.entries.values().filter(|entry| Arc::strong_count(&entry.lease.0) == 1);
+        let lease = unused.min_by_key(|entry| entry.last_used)?.lease.clone();
+        self.bytes = self.bytes.saturating_sub(self.entries.remove(lease.entry())?.bytes);
+        Some(lease)
+    }
+}
+
+pub struct Cache {
+    folder: PathBuf,
+    limit: u64,
+    chores: Chores,
+    index: Mutex<Index>,
+    /// Starts that want the same missing entry take turns: the first makes it, and if it fails the next tries.
+    turns: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
+}
+
+impl Cache {
+    /// Takes over the whole entries of this boot in `root`, and starts to remove all else.
+    pub fn open(root: &Path, limit: u64, chores: Chores) -> io::Result<Self> {
+        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id");
+        let boot = boot.map_or_else(|_| Uuid::new_v4().to_string(), |boot| boot.trim().into());
+        for stale in names_in(root)?.into_iter().filter(|name| *name != boot) {
+            chores.remove(root.join(stale));
+        }
+        let folder = root.join(boot);
+        ensure_folder(&folder, PASSAGE)?;
+        let mut index = Index::default();
+        for unfinished in names_in(&folder)?.into_iter().filter(|name| index.add(name).is_none()) {
+            chores.remove(folder.join(unfinished));
+        }
+        Ok(Self { folder, limit, chores, index: index.into(), turns: Mutex::default() })
+    }
+
+    /// How many bytes the cache keeps, and so the most that one entry may have.
+    pub fn limit(&self) -> u64 {
+        self.limit
+    }
+
+    /// The file, or the folder of an unpacked archive.
+    pub fn content(&self, lease: &Lease) -> PathBuf {
+        self.folder.join(lease.entry()).join(CONTENT)
+    }
+
+    /// Leases an entry that an adopted container uses.
+    pub fn lease_again(&self, entry: &str) -> Option<Lease> {
+        Some(lock(&self.index).entries.get(entry)?.lease.clone())
+    }
+
+    /// Leases an entry. If it is missing, `content` is awaited, checked against the hash and stored.
+    pub async fn lease(
+        &self,
+        wanted: Wanted<'_>,
+        content: impl Future<Output = anyhow::Result<Content>>,
+    ) -> anyhow::Result<Lease> {
+        let Wanted { user, account, hash, format } = wanted;
+        ensure!(is_hash(hash), "{hash:?} is not a content hash");
+        // The user's name is spelt out, not hashed, since the hash does not resist crafted collisions.
+        let user: String = user.bytes().map(|byte| format!("{byte:02x}")).collect();
+        let uid = account.credentials.as_ref().map_or(0, |credentials| credentials.uid);
+        let key = format!("{hash}-{}-{user}-{uid}.", format as i32);
+        if let Some(lease) = self.find(&key, format) {
+            return Ok(lease);
+        }
+        let _turn = self.turn(&key).lock_owned().await;
+        if let Some(lease) = self.find(&key, format) {
+            return Ok(lease);
+        }
+        let content = content.await?;
+        let (draft, hash, limit) = (Draft(self.aside()), hash.to_owned(), self.limit);
+        let (draft, bytes) = self.chores.spawn(move || draft.fill(content, &hash, format, limit)).await??;
+
+        let name = format!("{key}{bytes}.{:08x}", Uuid::new_v4().as_fields().0);
+        account.give(&draft.0)?;
+        fs::rename(&draft.0, self.folder.join(&name)).map_err(failed_to("publish", &draft.0))?;
+        let lease = lock(&self.index).add(&name).context("the entry's name is malformed")?;
+        self.trim();
+        Ok(lease)
+    }
+
+    /// Evicts entries until the cache is within its bounds, or all that is left is in use.
+    pub fn trim(&self) {
+        let mut index = lock(&self.index);
+        while (index.bytes > self.limit || index.entries.len() > MAX_ENTRIES)
+            && let Some(evicted) = index.remove_stalest()
+        {
+            // Renamed first, so that a crash never leaves half an entry under an entry's name.
+            let aside = self.aside();
+            if fs::rename(self.folder.join(evicted.entry()), &aside).is_ok() {
+                self.chores.remove(aside);
+            }
+        }
+    }
+
+    /// A damaged entry is passed over, and so ages until it is evicted.
+    fn find(&self, key: &str, format: ArchiveFormat) -> Option<Lease> {
+        let is_intact = |lease: &Lease| {
+            let found = self.content(lease).symlink_metadata();
+            found.is_ok_and(|found| match format {
+                ArchiveFormat::None => found.modified().ok() == Some(SystemTime::UNIX_EPOCH + SEALED_AT),
+                _ => found.is_dir(),
+            })
+        };
+        let Index { entries, uses, .. } = &mut *lock(&self.index);
+        let mut copies = entries.range_mut(key.to_owned()..).take_while(|(name, _)| name.starts_with(key));
+        let (_, entry) = copies.find(|(_, entry)| is_intact(&entry.lease))?;
+        *uses += 1;
+        entry.last_used = *uses;
+        Some(entry.lease.clone())
+    }
+
+    fn turn(&self, key: &str) -> Arc<tokio::sync::Mutex<()>> {
+        let mut turns = lock(&self.turns);
+        turns.retain(|_, turn| turn.strong_count() > 0);
+        let turn = turns.get(key).and_then(Weak::upgrade).unwrap_or_default();
+        turns.insert(key.into(), Arc::downgrade(&turn));
+        turn
+    }
+
+    /// A fresh path that is no entry's.
+    fn aside(&self) -> PathBuf {
+        self.folder.join(Uuid::new_v4().to_string())
+    }
+}
+
+/// The refusal of a file or archive that exceeds the whole cache.
+pub fn too_large(limit: u64) -> String {
+    format!("it is larger than the node's cache, {}; raise the node's `cache_size`", format_mib(limit >> 20))
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The folder of an entry in the making. Dropping it removes whatever has not been renamed into place.
+struct Draft(PathBuf);
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        let _ = remove_tree(&self.0);
+    }
+}
+
+impl Draft {
+    /// Returns the draft with its size.
+    fn fill(
+        self,
+        content: Content,
+        hash: &str,
+        format: ArchiveFormat,
+        limit: u64,
+    ) -> anyhow::Result<(Self, u64)> {
+        ensure_folder(&self.0, PRIVATE)?;
+        let target = self.0.join(CONTENT);
+        let stored = if format == ArchiveFormat::None { target.clone() } else { self.0.join("archive") };
+        let mut bytes = store(content, &stored, hash, limit)?;
+        if format != ArchiveFormat::None {
+            bytes =
+                archive::unpack(File::open(&stored)?, format, &target, limit).context("cannot unpack it")?;
+            fs::remove_file(&stored)?;
+        }
+        Ok((self, bytes))
+    }
+}
+
+fn store(mut content: Content, path: &Path, hash: &str, limit: u64) -> anyhow::Result<u64> {
+    let mut file = File::create_new(path).map_err(failed_to("create", path))?;
+    let (mut hasher, mut buffer, mut bytes) = (ContentHasher::default(), vec![0; 64 << 10], 0);
+    while let count @ 1.. = content.read(&mut buffer)? {
+        bytes += count as u64;
+        ensure!(bytes <= limit, too_large(limit));
+        hasher.update(&buffer[..count]);
+        file.write_all(&buffer[..count]).map_err(failed_to("write", path))?;
+    }
+    ensure!(hasher.finish() == hash, "it changed, or was damaged, on its way to the node; submit it again");
+    file.set_modified(SystemTime::UNIX_EPOCH + SEALED_AT)?;
+    set_mode(path, READ_ONLY)?;
+    Ok(bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering};
+
+    use ryarn_proto::hash::hash_reader;
+
+    use super::*;
+
+    struct Fixture {
+        root: tempfile::TempDir,
+        cache: Cache,
+        fetches: AtomicUsize,
+    }
+
+    impl Fixture {
+        fn new(limit: u64) -> Self {
+            let root = tempfile::tempdir().unwrap();
+            let cache = Cache::open(root.path(), limit, Chores::default()).unwrap();
+            Self { root, cache, fetches: AtomicUsize::new(0) }
+        }
+
+        async fn lease_as(&self, user: &str, text: &str, served: &'static str) -> anyhow::Result<Lease> {
+            let hash = hash_reader(text.as_bytes()).unwrap();
+            let wanted = Wanted { user, account: &Arc::default(), hash: &hash, format: ArchiveFormat::None };
+            let content = async {
+                self.fetches.fetch_add(1, Ordering::Relaxed);
+                Ok(Box::new(served.as_bytes()) as Content)
+            };
+            self.cache.lease(wanted, content).await
+        }
+
+        async fn lease(&self, text: &'static str) -> Lease {
+            self.lease_as("ann", text, text).await.unwrap()
+        }
+
+        async fn on_disk(&self) -> Vec<String> {
+            self.cache.chores.finished().await;
+            let read = |name: String| fs::read_to_string(self.cache.folder.join(name).join(CONTENT)).unwrap();
+            let mut texts = Vec::from_iter(names_in(&self.cache.folder).unwrap().into_iter().map(read));
+            texts.sort();
+            texts
+        }
+    }
+
+    #[tokio::test]
+    async fn one_users_starts_share_a_fetch_and_another_user_gets_nothing_from_it() {
+        let fixture = Fixture::new(100);
+        let (first, second) = tokio::join!(fixture.lease("abc"), fixture.lease("abc"));
+        assert_eq!((first.entry(), fixture.fetches.load(Ordering::Relaxed)), (second.entry(), 1));
+        assert!(fixture.lease_as("bob", "abc", "").await.is_err());
+    }
+
+    #[tokio::test]
+    async fn bad_content_is_not_kept_and_the_next_start_tries_again() {
+        let fixture = Fixture::new(5);
+        let (damaged, whole) =
+            tokio::join!(fixture.lease_as("ann", "abc", "ab"), fixture.lease_as("ann", "abc", "abc"));
+        assert!(damaged.is_err() && whole.is_ok());
+        let too_large = fixture.lease_as("ann", "abcdef", "abcdef").await.err().unwrap();
+        assert!(too_large.to_string().contains("cache_size"));
+        assert_eq!(fixture.on_disk().await, ["abc"]);
+    }
+
+    #[tokio::test]
+    async fn the_stalest_entry_that_is_not_in_use_is_evicted() {
+        let fixture = Fixture::new(3);
+        let held = fixture.lease("a").await;
+        for text in ["b", "c", "b", "d"] {
+            fixture.lease(text).await;
+        }
+        assert_eq!(fixture.on_disk().await, ["a", "b", "d"]);
+        let _also_held = fixture.lease("eee").await;
+        assert_eq!(fixture.on_disk().await, ["a", "eee"]);
+        drop(held);
+        fixture.cache.trim();
+        assert_eq!(fixture.on_disk().await, ["eee"]);
+    }
+
+    #[tokio::test]
+    async fn a_file_that_was_written_to_is_fetched_again() {
+        let fixture = Fixture::new(100);
+        let damaged = fixture.cache.content(&fixture.lease("abc").await);
+        set_mode(&damaged, 0o700).unwrap();
+        fs::write(damaged, "xyz").unwrap();
+        assert_eq!(fs::read_to_string(fixture.cache.content(&fixture.lease("abc").await)).unwrap(), "abc");
+    }
+
+    #[tokio::test]
+    async fn a_restart_keeps_whole_entries_of_this_boot_and_nothing_else() {
+        let mut fixture = Fixture::new(100);
+        let lease = fixture.lease("abc").await;
+        let other_boot = fixture.root.path().join("other");
+        for leftover in [&fixture.cache.aside(), &other_boot] {
+            fs::create_dir(leftover).unwrap();
+        }
+        fixture.cache = Cache::open(fixture.root.path(), 100, Chores::default()).unwrap();
+
+        assert_eq!(fixture.on_disk().await, ["abc"]);
+        assert!(fixture.cache.lease_again(lease.entry()).is_some() && !other_boot.exists());
+        assert!(fixture.lease_as("ann", "abc", "not fetched").await.is_ok());
+    }
+}

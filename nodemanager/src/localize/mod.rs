@@ -1,0 +1,156 @@
+//! Turning a launch into something that a supervisor can run: an account, an environment and cached files.
+
+mod archive;
+mod cache;
+mod source;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, bail, ensure};
+pub use cache::{Cache, Lease};
+use ryarn_proto::launch_file::Source;
+use ryarn_proto::{ArchiveFormat, Launch, LaunchFile, container_env};
+pub use source::Sources;
+
+use crate::account::{Account, Accounts};
+use crate::keeper::protocol::{Run, Tenant};
+use crate::layout::{Layout, SECRETS, is_plain_name};
+use crate::lifecycle::Start;
+
+const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin";
+
+/// A container that is ready to run, and the leases that keep its files in the cache.
+pub struct Localized {
+    pub run: Run,
+    pub leases: Vec<Lease>,
+}
+
+pub struct Localizer {
+    pub node: String,
+    pub host: String,
+    pub layout: Layout,
+    pub accounts: Arc<Accounts>,
+    pub sources: Sources,
+    pub cache: Cache,
+}
+
+impl Localizer {
+    /// Prepares a container. It may be cancelled at any point, and leaves nothing half made.
+    pub async fn localize(&self, start: Start) -> anyhow::Result<Localized> {
+        check(&start.launch).context("the launch is not valid")?;
+        let account = self.accounts.find(&start.user).await?;
+        let (mut links, mut leases) = (BTreeMap::new(), Vec::new());
+        for file in &start.launch.files {
+            let lease = self.lease(file, &start.user, &account).await;
+            let lease = lease.with_context(|| format!("cannot localize {:?}", file.name))?;
+            links.insert(file.name.clone(), bytes(self.cache.content(&lease)));
+            leases.push(lease);
+        }
+        let env = self.environment(&start, &account);
+        let Start { container, size, launch: Launch { argv, secrets, .. }, .. } = start;
+        let tenant =
+            Tenant { container, size, cached: leases.iter().map(|lease| lease.entry().into()).collect() };
+        Ok(Localized {
+            run: Run { tenant, account: Account::clone(&account), argv, env, links, secrets },
+            leases,
+        })
+    }
+
+    async fn lease(&self, file: &LaunchFile, user: &str, account: &Arc<Account>) -> anyhow::Result<Lease> {
+        let format =
+            ArchiveFormat::try_from(file.archive).context("this node does not know its archive format")?;
+        let wanted = |hash| cache::Wanted { user, account, hash, format };
+        match file.source.as_ref().context("it has no source; give an upload or a URL")? {
+            Source::Upload(hash) => self.cache.lease(wanted(hash), self.sources.download(user, hash)).await,
+            Source::Url(url) => {
+                let (hash, content) = self.sources.open(url, account, self.cache.limit()).await?;
+                let wanted = cache::Wanted { user, account, hash: &hash, format };
+                self.cache.lease(wanted, async { Ok(content) }).await
+            }
+        }
+    }
+
+    /// A launch may replace the usual variables, but not those that state facts about the container.
+    fn environment(&self, start: &Start, account: &Account) -> BTreeMap<String, Vec<u8>> {
+        let work = self.layout.work(start.container);
+        let text = |text: &str| text.as_bytes().to_vec();
+        let usual = [
+            ("PATH", text(DEFAULT_PATH)),
+            ("HOME", account.home.as_deref().map_or_else(|| bytes(work.clone()), text)),
+            ("USER", text(&start.user)),
+            ("LOGNAME", text(&start.user)),
+            ("LANG", text("C.UTF-8")),
+            ("TMPDIR", bytes(work.clone())),
+        ];
+        let own = start.launch.env.iter().map(|(name, value)| (name.as_str(), text(value)));
+        let facts = [
+            (container_env::CONTAINER_ID, text(&start.container.to_string())),
+            (container_env::NODE, text(&self.node)),
+            (container_env::HOST, text(&self.host)),
+            (container_env::MEMORY_MIB, text(&start.size.memory_mib.to_string())),
+            (container_env::SHARED_DIR, bytes(self.layout.shared(start.container.application_id()))),
+            (container_env::SECRETS_DIR, bytes(work.join(SECRETS))),
+        ];
+        usual.into_iter().chain(own).chain(facts).map(|(name, value)| (name.into(), value)).collect()
+    }
+}
+
+fn bytes(path: PathBuf) -> Vec<u8> {
+    path.into_os_string().into_vec()
+}
+
+fn check(launch: &Launch) -> anyhow::Result<()> {
+    ensure!(launch.argv.first().is_some_and(|program| !program.is_empty()), "`argv` names no program");
+    if let Some(name) = launch.env.keys().find(|name| name.is_empty() || name.contains('=')) {
+        bail!("{name:?} cannot name an environment variable");
+    }
+    if let Some(name) = launch.secrets.keys().find(|name| !is_plain_name(name)) {
+        bail!("the secret {name:?} needs a plain file name");
+    }
+    let mut taken = BTreeSet::from([Path::new(SECRETS)]);
+    for LaunchFile { name, .. } in &launch.files {
+        ensure!(
+            name.split('/').all(is_plain_name),
+            "the file {name:?} needs a relative name without . or .."
+        );
+        ensure!(taken.insert(Path::new(name)), "the name {name:?} is taken; give each file its own");
+    }
+    // In this order, whatever lies inside a path comes right after it.
+    if let Some((outer, inner)) =
+        taken.iter().zip(taken.iter().skip(1)).find(|(outer, next)| next.starts_with(outer))
+    {
+        bail!("the file {inner:?} would lie inside {outer:?}; rename one of them");
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with_files(names: &[&str]) -> anyhow::Result<()> {
+        let files =
+            names.iter().map(|&name| LaunchFile { name: name.into(), ..LaunchFile::default() }).collect();
+        check(&Launch { argv: vec!["true".into()], files, ..Launch::default() })
+    }
+
+    #[test]
+    fn files_stay_in_the_working_folder_and_out_of_each_other() {
+        assert!(with_files(&["a", "a.b", "lib/a", "lib/b"]).is_ok());
+        for names in [&["/a"][..], &["a/../../b"], &[""], &["a", "a"], &["a/b", "a.b", "a"], &[".secrets/x"]]
+        {
+            assert!(with_files(names).is_err(), "{names:?}");
+        }
+    }
+
+    #[test]
+    fn a_launch_needs_a_program_and_sound_names() {
+        let sound = Launch { argv: vec!["true".into()], ..Launch::default() };
+        assert!(check(&Launch::default()).is_err());
+        assert!(check(&Launch { env: [("A=B".into(), "c".into())].into(), ..sound.clone() }).is_err());
+        assert!(check(&Launch { secrets: [("../s".into(), vec![])].into(), ..sound }).is_err());
+    }
+}

@@ -1,0 +1,43 @@
+//! `ContainerService` over gRPC: it unwraps each call and passes it to the handle.
+
+use std::sync::Arc;
+
+use ryarn_proto::channel::bearer_token;
+use ryarn_proto::container_service_server::ContainerService;
+use ryarn_proto::{Chunk, Empty, FetchRequest, LogChunk, ReadLogsRequest, StartRequest, required};
+use tonic::{Request, Response, Status};
+
+use crate::handle::{Caller, Handle, Pieces};
+
+pub struct Service(pub Arc<Handle>);
+
+impl Service {
+    fn open<T>(&self, request: Request<T>) -> Result<(Caller, T), Status> {
+        Ok((self.0.authenticate(bearer_token(request.metadata())?)?, request.into_inner()))
+    }
+}
+
+#[tonic::async_trait]
+impl ContainerService for Service {
+    type FetchStream = Pieces<Chunk>;
+    type ReadLogsStream = Pieces<LogChunk>;
+
+    async fn start(&self, request: Request<StartRequest>) -> Result<Response<Empty>, Status> {
+        let (caller, StartRequest { container_token, launch }) = self.open(request)?;
+        self.0.start(&caller, &container_token, required(launch, "launch")?).await?;
+        Ok(Response::new(Empty {}))
+    }
+
+    async fn fetch(&self, request: Request<FetchRequest>) -> Result<Response<Self::FetchStream>, Status> {
+        let (caller, FetchRequest { ranges }) = self.open(request)?;
+        self.0.fetch(&caller, ranges).await.map(Response::new)
+    }
+
+    async fn read_logs(
+        &self,
+        request: Request<ReadLogsRequest>,
+    ) -> Result<Response<Self::ReadLogsStream>, Status> {
+        let (caller, ReadLogsRequest { follow }) = self.open(request)?;
+        Ok(Response::new(self.0.read_logs(&caller, follow)))
+    }
+}
