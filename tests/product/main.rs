@@ -4,5 +4,7 @@ mod access;
 mod cluster;
 mod embedded;
 mod harness;
+mod node;
+mod jobs;
 mod restarts;
 mod setup;
