@@ -15,7 +15,7 @@ use ryarn_proto::{
 };
 use session::Session;
 
-/// How long a finished application's late starts are refused: longer than a container token lasts.
+/// How long a finished application's late starts are refused: as long as a container token lasts.
 const FINISHED_MEMORY: Duration = Duration::from_secs(3600);
 
 /// A container that is to run.

@@ -9,6 +9,8 @@ use ryarn_proto::{ApplicationId, Completion, ContainerId, FromNode, Registration
 
 /// Keeps a report well under gRPC's limit of 4 MiB.
 const COMPLETION_BYTES_PER_REPORT: usize = 2 << 20;
+/// Nothing waits on news of a start, so on a busy node it goes along with the next completion.
+const START_DELAY: Duration = Duration::from_millis(100);
 const SHORTEST_HEARTBEAT: Duration = Duration::from_millis(10);
 
 pub struct Session {
@@ -43,12 +45,11 @@ impl Session {
     }
 
     pub fn next_report(&self) -> Option<Duration> {
-        let quiet = self.started.is_empty() && self.completed.is_empty() && self.cleaned.is_empty();
-        if quiet && self.registration.is_none() {
-            self.terms.map(|(_, heartbeat)| self.last_report + heartbeat)
-        } else {
-            Some(Duration::ZERO)
+        if self.registration.is_some() || !self.completed.is_empty() || !self.cleaned.is_empty() {
+            return Some(Duration::ZERO);
         }
+        let (_, heartbeat) = self.terms?;
+        Some(self.last_report + if self.started.is_empty() { heartbeat } else { heartbeat.min(START_DELAY) })
     }
 
     pub fn take_report(&mut self, now: Duration, known: &BTreeMap<ContainerId, Completion>) -> FromNode {
