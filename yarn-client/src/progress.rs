@@ -2,18 +2,22 @@
 
 use std::time::Duration;
 
-use ryarn_proto::{Application, ApplicationState, Counter, FinalStatus, Report};
+use ryarn_proto::{Application, Counter, FinalStatus, Report};
 use tokio::time::Instant;
 
 use crate::terminal::{REDRAWS, note, one_line, redraw};
 
-/// The least time between plain lines. A wait that is shorter needs no explanation either.
+/// The least time between plain lines.
 const LINE_INTERVAL: Duration = Duration::from_secs(1);
+/// A wait that is over sooner needs no explanation.
+const SHORT_WAIT: Duration = Duration::from_secs(1);
 
 /// What has been shown so far.
 pub(crate) struct Progress {
     phases: String,
     reason: String,
+    /// When to show `reason`, if that is still to do.
+    reason_due: Option<Instant>,
     notices: Vec<String>,
     attempt: u32,
     next_line: Instant,
@@ -22,34 +26,39 @@ pub(crate) struct Progress {
 impl Progress {
     pub(crate) fn new(now: Instant) -> Self {
         let (phases, reason, notices) = Default::default();
-        Self { phases, reason, notices, attempt: 1, next_line: now + LINE_INTERVAL }
+        Self { phases, reason, reason_due: None, notices, attempt: 1, next_line: now + LINE_INTERVAL }
     }
 
     /// Shows what is new. If something was held back, returns when to call again.
     pub(crate) fn show(&mut self, now: Instant, application: &Application) -> Option<Instant> {
         self.show_notices(application);
-        let phases = phases_text(application.report.as_ref());
-        let new_phases = !*REDRAWS && phases != self.phases && !phases.is_empty();
-        let new_reason = application.diagnostics != self.reason && !application.diagnostics.is_empty();
-        let held_back = (new_phases || new_reason) && now < self.next_line;
-        if !held_back {
-            if new_reason {
-                self.reason.clone_from(&application.diagnostics);
-                let is_running = application.state() == ApplicationState::Running;
-                note(&format!("{}: {}", if is_running { "Running" } else { "Waiting" }, self.reason));
-            }
-            if new_phases {
-                note(&phases);
-                self.phases.clone_from(&phases);
-            }
-            if new_phases || new_reason {
-                self.next_line = now + LINE_INTERVAL;
-            }
+        let reason_due = self.show_reason(now, &application.diagnostics);
+        let phases_due = self.show_phases(now, phases_text(application.report.as_ref()));
+        reason_due.into_iter().chain(phases_due).min()
+    }
+
+    fn show_reason(&mut self, now: Instant, reason: &str) -> Option<Instant> {
+        if reason != self.reason {
+            self.reason = reason.into();
+            self.reason_due = (!reason.is_empty()).then_some(now + SHORT_WAIT);
         }
+        if self.reason_due.take_if(|due| *due <= now).is_some() {
+            note(reason);
+        }
+        self.reason_due
+    }
+
+    fn show_phases(&mut self, now: Instant, phases: String) -> Option<Instant> {
         if *REDRAWS {
             redraw(&phases);
+        } else if phases != self.phases && !phases.is_empty() {
+            if now < self.next_line {
+                return Some(self.next_line);
+            }
+            note(&phases);
+            (self.phases, self.next_line) = (phases, now + LINE_INTERVAL);
         }
-        held_back.then_some(self.next_line)
+        None
     }
 
     /// Ends the display, with the application's final state if that was seen.
