@@ -6,7 +6,7 @@ mod shell;
 mod staging;
 mod workers;
 
-use std::io::{self, Write};
+use std::io;
 use std::process::ExitCode;
 
 use anyhow::Context;
@@ -18,6 +18,7 @@ use crate::staging::Staging;
 /// Runs the job whose plan is in the working folder. It exits with 0 once it has told the ResourceManager
 /// how the job went, even if badly.
 pub fn master_main() -> ExitCode {
+    tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).log_internal_errors(false).init();
     let run = || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let result = runtime.block_on(shell::run());
@@ -39,6 +40,6 @@ fn read_plan() -> anyhow::Result<Plan> {
 
 fn exit_code(result: anyhow::Result<()>) -> ExitCode {
     let Err(error) = result else { return ExitCode::SUCCESS };
-    let _ = writeln!(io::stderr(), "{error:#}");
+    ryarn_client::note(&format!("{error:#}"));
     ExitCode::FAILURE
 }
