@@ -86,7 +86,8 @@ impl ResourceManager {
             .http2_keepalive_interval(Some(PING_AFTER))
             .max_concurrent_streams(MAX_CALLS_PER_CONNECTION)
             .add_routes(grpc::routes(&handle))
-            .serve_with_incoming(incoming);
+            // Only a server with a shutdown signal closes its connections when it is dropped.
+            .serve_with_incoming_shutdown(incoming, std::future::pending());
         let mut tasks = JoinSet::new();
         tasks.spawn(Driver::new(settings, snapshot, store, credentials).run(calls));
         tasks.spawn(async { serving.await.context("the ResourceManager can no longer accept connections") });

@@ -87,7 +87,7 @@ impl Cluster {
                 }
                 self.scheduler.ask(id, key, demand);
             }
-            let asks = self.scheduler.asks(id);
+            let asks = &self.scheduler.tenant(id).asks;
             let places: usize = asks.values().map(|ask| ask.hosts.len() + ask.racks.len()).sum();
             ensure(asks.len() <= MAX_ASKS && places <= MAX_PLACES, "asks", || {
                 format!(

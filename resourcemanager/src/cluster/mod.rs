@@ -200,7 +200,8 @@ impl Cluster {
         }
         changed.append(&mut self.touched);
         for id in changed {
-            if let Some(application) = self.live.get_mut(&id) {
+            if let Some(application) = self.live.get_mut(&id).filter(|application| !application.has_outcome())
+            {
                 let attempt = application.attempt();
                 let messages = std::iter::from_fn(|| application.mailbox.as_mut()?.next_message());
                 self.effects.extend(messages.map(|message| Effect::ToMaster(attempt, message)));

@@ -49,10 +49,8 @@ impl Cluster {
         };
         if let Some(application) = self.live.get(&id) {
             (view.final_status, view.finished_at) = (FinalStatus::Undefined.into(), 0);
-            for (_, container) in self.scheduler.containers_of(id) {
-                view.running_containers += 1;
-                *view.allocated.get_or_insert_default() += &container.size;
-            }
+            let tenant = self.scheduler.tenant(id);
+            (view.running_containers, view.allocated) = (tenant.containers, Some(tenant.allocated.clone()));
             view.diagnostics = self.why_waiting(application).unwrap_or(view.diagnostics);
         }
         Some(view)
@@ -68,8 +66,8 @@ impl Cluster {
         }
         let (what, size) = match application.phase {
             Phase::Queued => ("its master", application.master_size()),
-            Phase::Launched { .. } if self.scheduler.held_by(id).memory_mib == 0 => {
-                ("a container", self.scheduler.asks(id).values().next()?.size.clone())
+            Phase::Launched { .. } if self.scheduler.tenant(id).held.memory_mib == 0 => {
+                ("a container", self.scheduler.tenant(id).first_ask()?.size.clone())
             }
             _ => return None,
         };
@@ -77,6 +75,8 @@ impl Cluster {
             "waiting for a node: none is registered; start one with `ryarn nodemanager`".into()
         } else if let Some(obstacle) = self.obstacle(&record.user, &record.submission) {
             format!("waiting for a node: {obstacle}")
+        } else if self.scheduler.nodes.total().memory_mib == 0 {
+            "waiting for a node: none is connected; see `ryarn node list`".into()
         } else if self.could_hold(record, &size) {
             format!("waiting for room for {what} ({size}), which other applications hold")
         } else {

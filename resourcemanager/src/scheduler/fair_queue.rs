@@ -35,10 +35,14 @@ struct Shape {
 }
 
 /// One application in the queue.
+#[derive(Default)]
 pub struct Tenant {
     pub needs: Arc<Needs>,
     /// Its task containers. The master is left out: it is the price of entry, which cannot be given back.
     pub held: Resources,
+    /// All its containers, the master too: how many, and what they add up to.
+    pub containers: u32,
+    pub allocated: Resources,
     pub asks: BTreeMap<AskKey, Demand>,
 }
 
@@ -75,7 +79,7 @@ impl FairQueue {
     }
 
     pub fn add(&mut self, id: ApplicationId, needs: Arc<Needs>) {
-        self.tenants.insert(id, Tenant { needs, held: Resources::default(), asks: BTreeMap::new() });
+        self.tenants.insert(id, Tenant { needs, ..Tenant::default() });
     }
 
     pub fn remove(&mut self, id: ApplicationId) {

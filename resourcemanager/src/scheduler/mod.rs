@@ -13,7 +13,7 @@ use std::sync::Arc;
 use ryarn_proto::{ApplicationId, AttemptId, ContainerId, Platform, Resources, Stop};
 
 pub use demand::{AskKey, Demand};
-use fair_queue::FairQueue;
+use fair_queue::{FairQueue, Tenant};
 use launches::{LaunchShape, Launches};
 pub use nodes::{NodeId, Nodes, Offer};
 
@@ -21,7 +21,7 @@ pub use nodes::{NodeId, Nodes, Offer};
 pub const MASTER_SEQUENCE: u64 = 1;
 
 /// What an application requires of any node that it uses.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Needs {
     pub user: String,
     pub platform: Option<Platform>,
@@ -106,7 +106,7 @@ impl Scheduler {
 
     /// Asks for room for a master or a clean-up launch.
     pub fn request_launch(&mut self, id: ApplicationId, role: Role, size: Resources) {
-        let needs = self.queue.tenants()[&id].needs.clone();
+        let needs = self.tenant(id).needs.clone();
         self.launches.add(id, LaunchShape { role, size, needs });
         self.demand_changed = true;
     }
@@ -120,14 +120,9 @@ impl Scheduler {
         self.demand_changed = true;
     }
 
-    /// An application's asks, in the order in which they are served.
-    pub fn asks(&self, id: ApplicationId) -> &BTreeMap<AskKey, Demand> {
-        &self.queue.tenants()[&id].asks
-    }
-
-    /// What an application's task containers add up to.
-    pub fn held_by(&self, id: ApplicationId) -> &Resources {
-        &self.queue.tenants()[&id].held
+    /// What an application that was added holds and wants.
+    pub fn tenant(&self, id: ApplicationId) -> &Tenant {
+        &self.queue.tenants()[&id]
     }
 
     /// Drops all that an application waits for.
@@ -172,8 +167,14 @@ impl Scheduler {
     /// Enters a container that is not on the books.
     pub fn book(&mut self, id: ContainerId, container: Container) {
         self.nodes.book(id, &container);
-        if container.role == Role::Task {
-            self.queue.update(id.application_id(), |tenant| tenant.held += &container.size);
+        if container.role != Role::Orphan {
+            self.queue.update(id.application_id(), |tenant| {
+                tenant.containers += 1;
+                tenant.allocated += &container.size;
+                if container.role == Role::Task {
+                    tenant.held += &container.size;
+                }
+            });
         }
         self.containers.insert(id, container);
     }
@@ -182,8 +183,14 @@ impl Scheduler {
     pub fn unbook(&mut self, id: ContainerId) -> Option<Container> {
         let container = self.containers.remove(&id)?;
         self.nodes.unbook(id, &container);
-        if container.role == Role::Task {
-            self.queue.update(id.application_id(), |tenant| tenant.held -= &container.size);
+        if container.role != Role::Orphan {
+            self.queue.update(id.application_id(), |tenant| {
+                tenant.containers -= 1;
+                tenant.allocated -= &container.size;
+                if container.role == Role::Task {
+                    tenant.held -= &container.size;
+                }
+            });
         }
         Some(container)
     }

@@ -111,7 +111,7 @@ impl Scheduler {
         let tasks = self.containers_of(id).map(|(_, container)| container);
         let mut containers: Vec<_> = tasks.filter(|container| container.role == Role::Task).collect();
         containers.sort_by_key(|container| matches!(container.status, Status::Stopping(_)));
-        Giver { held: self.held_by(id).clone(), containers }
+        Giver { held: self.tenant(id).held.clone(), containers }
     }
 
     fn would_help(&self, container: &Container, taker: &Taker) -> bool {

@@ -27,13 +27,17 @@ fn audit(world: &World) {
         let here = || scheduler.containers().iter().filter(|(_, container)| container.node == node);
         assert_eq!(books.containers, here().map(|(&id, _)| id).collect::<BTreeSet<_>>());
         assert_eq!(books.allocated, total(here().map(|(_, container)| container)));
-        let wanted =
-            here().map(|(_, container)| container).filter(|it| !matches!(it.status, Status::Stopping(_)));
+        // A late start is stopped when it is reported, unless a restart comes first and adopts it.
+        let wanted = (here().filter(|(id, _)| !world.late_starts.contains(id)))
+            .map(|(_, container)| container)
+            .filter(|container| !matches!(container.status, Status::Stopping(_)));
         assert!(books.offer.capacity.covers(&total(wanted)), "a node is over-committed");
     }
     for &id in world.cluster.live.keys() {
         let all = || scheduler.containers_of(id).map(|(_, container)| container);
-        assert_eq!(*scheduler.held_by(id), total(all().filter(|container| container.role == Role::Task)));
+        let tenant = scheduler.tenant(id);
+        assert_eq!((tenant.containers as usize, &tenant.allocated), (all().count(), &total(all())));
+        assert_eq!(tenant.held, total(all().filter(|container| container.role == Role::Task)));
         let masters =
             all().filter(|it| matches!(it.role, Role::Master { .. }) && it.status == Status::Running);
         assert!(masters.count() <= 1, "{id} has two masters");

@@ -112,16 +112,16 @@ impl FakeMaster {
         self.heard.push(message.clone());
         self.surplus = message.surplus.unwrap_or(self.surplus);
         let Some(tasks) = &mut self.job.tasks else { return Vec::new() };
-        let mut releases = Vec::new();
-        if let Some(registered) = &message.registered {
-            releases.extend(registered.containers.iter().filter(|id| !self.held.contains(id)));
-            self.held.retain(|id| registered.containers.contains(id));
-        }
         self.held.extend(message.grants.iter().filter_map(|grant| grant.container));
         assert!(self.held.len() as u32 <= *tasks, "more was granted than was asked for");
         for completion in &message.completions {
             *tasks -=
                 u32::from(self.held.remove(&completion.container.unwrap()) && completion.exit_status == 0);
+        }
+        let mut releases = Vec::new();
+        if let Some(registered) = &message.registered {
+            releases.extend(registered.containers.iter().filter(|id| !self.held.contains(id)));
+            self.held.retain(|id| registered.containers.contains(id));
         }
         let ask = Ask {
             size: Some(self.job.size.clone()),

@@ -48,6 +48,8 @@ pub struct World {
     pub nodes: BTreeMap<String, FakeNode>,
     pub masters: BTreeMap<AttemptId, FakeMaster>,
     pub cleanups: Vec<ContainerId>,
+    /// Containers that were started after the ResourceManager had given their room up.
+    pub late_starts: Vec<ContainerId>,
     jobs: BTreeMap<ApplicationId, Job>,
     writing: Option<Batch>,
 }
@@ -71,6 +73,7 @@ impl World {
             nodes: BTreeMap::new(),
             masters: BTreeMap::new(),
             cleanups: Vec::new(),
+            late_starts: Vec::new(),
             jobs: BTreeMap::new(),
             writing: None,
         };
@@ -229,6 +232,8 @@ impl World {
             for grant in master.hear(message) {
                 let node = self.nodes.get_mut(&grant.access.unwrap().node.unwrap().name).unwrap();
                 node.start(grant.container.unwrap(), grant.size.unwrap());
+                let booked = self.cluster.scheduler.containers();
+                self.late_starts.extend(grant.container.filter(|id| !booked.contains_key(id)));
             }
         } else if let Some(message) = wire.up.pop_front() {
             self.handle(Event::MasterSaid(attempt, message)).unwrap();
