@@ -9,7 +9,7 @@ use std::process::ExitCode;
 use anyhow::Context;
 use nix::errno::Errno;
 use ryarn_client::Error;
-use ryarn_nodemanager::NodeManager;
+use ryarn_nodemanager::{NodeManager, remove_tree};
 use ryarn_proto::{ApplicationId, FinalStatus, ListApplicationsRequest};
 use ryarn_resourcemanager::{Caller, Handle, Lifespan, ResourceManager};
 use tokio::net::unix::pipe;
@@ -28,12 +28,12 @@ pub fn serve() -> Result<ExitCode, Error> {
     let mut folder = None;
     let outcome = daemons::host(Level::ERROR, async |signals| {
         let folder = folder.insert(scratch::create().map_err(failed)?);
-        run(folder.path(), signals).await.context("the embedded cluster failed").map_err(failed)
+        run(folder, signals).await.context("the embedded cluster failed").map_err(failed)
     });
     // Nothing may still write to the folder when it is removed. Waiting also credits the processor time of
     // every descendant to the user's command.
     while nix::sys::wait::wait() != Err(Errno::ECHILD) {}
-    drop(folder);
+    folder.as_deref().map(remove_tree).transpose().map_err(failed)?;
     outcome
 }
 
@@ -48,6 +48,8 @@ async fn run(folder: &Path, mut signals: StopSignals) -> anyhow::Result<()> {
     let mut node = layout::node(folder, 1, any_port, LOOPBACK);
     node.resourcemanager = resourcemanager.address().into();
     node.restart_grace = Some("0s".into());
+    // The owner is the only user, and may have no name by which the node could tell.
+    node.serve_other_users = Some(true);
     keys.add_node(&node)?;
     let node = NodeManager::start(node).await?;
 
@@ -105,9 +107,8 @@ async fn end_applications(handle: &Handle, owner: &Caller) -> anyhow::Result<Vec
 /// Moves a job's logs out of the cluster's folder, into a private one beside it.
 fn keep(logs: &Path, folder: &Path) -> anyhow::Result<()> {
     let shelter = scratch::private_folder(folder.parent().unwrap_or(folder), "ryarn-logs-")?;
-    let kept = shelter.path().join(logs.file_name().unwrap_or_default());
+    let kept = shelter.join(logs.file_name().unwrap_or_default());
     std::fs::rename(logs, &kept).context("cannot keep the failed job's logs")?;
-    let _ = shelter.keep();
     tell_client(&kept);
     Ok(())
 }

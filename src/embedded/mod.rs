@@ -74,7 +74,7 @@ impl Embedded {
         }
         let cleaned_up = self.child.wait().is_ok_and(|status| status.success());
         if let Some(folder) = self.folder.filter(|_| !cleaned_up) {
-            let _ = std::fs::remove_dir_all(folder);
+            let _ = ryarn_nodemanager::remove_tree(&folder);
         }
     }
 }

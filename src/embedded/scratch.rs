@@ -13,13 +13,17 @@ use tempfile::TempDir;
 use crate::discovery::{path_variable, user_folder};
 
 /// A new folder in `parent` that only this user can enter.
-pub fn private_folder(parent: &Path, prefix: &str) -> io::Result<TempDir> {
-    tempfile::Builder::new().prefix(prefix).permissions(Permissions::from_mode(0o700)).tempdir_in(parent)
+pub fn private_folder(parent: &Path, prefix: &str) -> io::Result<PathBuf> {
+    tempfile::Builder::new()
+        .prefix(prefix)
+        .permissions(Permissions::from_mode(0o700))
+        .tempdir_in(parent)
+        .map(TempDir::keep)
 }
 
 /// A private folder in the first of $TMPDIR, /var/tmp, the user's cache folder and /tmp that is writable and
 /// on a disk, because spilling to memory would defeat the point. Memory is the last resort.
-pub fn create() -> anyhow::Result<TempDir> {
+pub fn create() -> anyhow::Result<PathBuf> {
     let cache = user_folder("XDG_CACHE_HOME", ".cache");
     let places = [path_variable("TMPDIR"), Some("/var/tmp".into()), cache, Some("/tmp".into())];
     let mut places: Vec<(bool, PathBuf)> = places.into_iter().flatten().filter_map(examine).collect();
