@@ -25,8 +25,8 @@ impl Job {
         let format = contain(|| (self.new_format)(task.settings()))?;
         let input = MapInput { task: &task, format: &*format, pieces: &split.pieces };
         if task.job.reducers > 0 {
-            (self.sorting_map)(input, buffer, files)?;
-            return done(task, String::new());
+            let fingerprint = (self.sorting_map)(input, buffer, files)?;
+            return Ok(Done { fingerprint, ..done(task, String::new())? });
         }
         let mut out = Output::create(part, &task)?;
         self.writing_map.as_ref().context("the job needs reducers")?(input, &mut out)?;
@@ -39,9 +39,11 @@ impl Job {
     pub(crate) fn run_reduce(&self, task: Task, number: u32, runs: Vec<Run>, part: &Path) -> Result<Done> {
         task.count(SHUFFLED_MAPS, runs.len() as u64);
         task.count(MERGED_MAP_OUTPUTS, runs.len() as u64);
-        task.count(REDUCE_SHUFFLE_BYTES, runs.iter().map(|run| run.extent.length).sum());
+        let bytes = runs.iter().map(|run| run.extent.length).sum();
+        task.count(REDUCE_SHUFFLE_BYTES, bytes);
+        task.job.progress.begin(bytes, runs.iter().map(|run| run.extent.records).sum());
         let mut out = Output::create(part, &task)?;
-        let merge = merge_all(runs, &task.job, Some(&task.progress))?;
+        let merge = merge_all(runs, &task.job)?;
         self.reduce.as_ref().context("the job has no reducer")?(&task, merge, &mut out)?;
         out.finish(&task, REDUCE_OUTPUT_RECORDS)?;
         let name = part_name('r', number, &task);
@@ -54,5 +56,6 @@ fn part_name(kind: char, number: u32, task: &Task) -> String {
 }
 
 fn done(task: Task, part_name: String) -> Result<Done> {
-    Ok(Done { counters: task.into_counters().map_err(permanent)?, part_name })
+    let size = task.job.progress.snapshot().size;
+    Ok(Done { counters: task.into_counters().map_err(permanent)?, part_name, size, fingerprint: 0 })
 }

@@ -1,8 +1,9 @@
 //! The compression formats of input and output files.
 
-use std::fs::File;
 use std::io::{self, BufRead, Read, Write};
 use std::str::FromStr;
+
+use crate::output::DirectFile;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Codec {
@@ -33,7 +34,7 @@ impl Codec {
         })
     }
 
-    pub fn encoder(self, file: File) -> io::Result<Box<dyn Encoder>> {
+    pub fn encoder(self, file: DirectFile) -> io::Result<Box<dyn Encoder>> {
         Ok(match self {
             Self::Gzip => Box::new(flate2::write::GzEncoder::new(file, Default::default())),
             Self::Deflate => Box::new(flate2::write::ZlibEncoder::new(file, Default::default())),
@@ -65,23 +66,29 @@ impl FromStr for Codec {
 
 /// A writer that must be told of the end of its data.
 pub(crate) trait Encoder: Write {
-    fn end(self: Box<Self>) -> io::Result<File>;
+    fn end(self: Box<Self>) -> io::Result<DirectFile>;
+}
+
+impl Encoder for DirectFile {
+    fn end(self: Box<Self>) -> io::Result<DirectFile> {
+        Ok(*self)
+    }
 }
 
 macro_rules! encoder {
     ($($encoder:ty),*) => {$(
         impl Encoder for $encoder {
-            fn end(self: Box<Self>) -> io::Result<File> {
+            fn end(self: Box<Self>) -> io::Result<DirectFile> {
                 self.finish()
             }
         }
     )*};
 }
 encoder!(
-    flate2::write::GzEncoder<File>,
-    flate2::write::ZlibEncoder<File>,
-    bzip2::write::BzEncoder<File>,
-    zstd::Encoder<'static, File>
+    flate2::write::GzEncoder<DirectFile>,
+    flate2::write::ZlibEncoder<DirectFile>,
+    bzip2::write::BzEncoder<DirectFile>,
+    zstd::Encoder<'static, DirectFile>
 );
 
 /// flate2 reads concatenated members of gzip only.

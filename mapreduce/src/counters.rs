@@ -3,16 +3,24 @@
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::Arc;
+
+use crate::progress::Progress;
 
 /// A number that is summed over the job's successful tasks. Get one from [`Task::counter`](crate::Task::counter).
-#[derive(Clone, Debug, Default)]
-pub struct Counter(Rc<Cell<i64>>);
+#[derive(Clone, Debug)]
+pub struct Counter(Rc<Cell<i64>>, Arc<Progress>);
 
 impl Counter {
-    /// Adds to it.
+    pub(crate) fn new(progress: Arc<Progress>) -> Self {
+        Self(Rc::default(), progress)
+    }
+
+    /// Adds to it. As in Hadoop, this also shows that the task is not hung.
     #[inline]
     pub fn add(&self, amount: i64) {
         self.0.set(self.0.get().wrapping_add(amount));
+        self.1.beat();
     }
 
     pub(crate) fn value(&self) -> i64 {

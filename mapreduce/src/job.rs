@@ -11,7 +11,8 @@ use crate::reducer::reduce_all;
 use crate::{Datum, Emit, Mapper, Output, Reducer, Settings, Task};
 
 type NewFormat = dyn Fn(&Settings) -> Result<Box<dyn InputFormat>> + Send + Sync;
-type SortingMap = dyn Fn(MapInput, &mut SortBuffer, &MapFiles) -> Result<()> + Send + Sync;
+/// Returns the fingerprint of the map's output.
+type SortingMap = dyn Fn(MapInput, &mut SortBuffer, &MapFiles) -> Result<u64> + Send + Sync;
 type WritingMap = dyn Fn(MapInput, &mut Output) -> Result<()> + Send + Sync;
 type SamplingMap = dyn Fn(MapInput, &mut Sampler) -> Result<()> + Send + Sync;
 type Reduce = dyn Fn(&Task, Merge, &mut Output) -> Result<()> + Send + Sync;

@@ -41,6 +41,7 @@ mod local;
 mod mapper;
 mod output;
 mod program;
+mod progress;
 mod reducer;
 mod settings;
 mod task;

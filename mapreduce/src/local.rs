@@ -1,7 +1,6 @@
 //! Running a job inside a test, on the real engine but without a cluster.
 
 use std::fs;
-use std::sync::Arc;
 
 use anyhow::Result;
 
@@ -38,7 +37,7 @@ impl Job {
         let scratch = tempfile::tempdir()?;
         let planned = Planned::new(self, &request, Settings::default())?;
         let context = planned.local_context(scratch.path().into())?;
-        let task = || Task::new(context.clone(), Arc::default());
+        let task = || Task::new(context.clone());
         let map_files = |map: u32| MapFiles::new(scratch.path(), &map.to_string());
         let part = |number: u32| scratch.path().join(format!("part-{number}"));
 

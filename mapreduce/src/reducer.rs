@@ -8,6 +8,7 @@ use crate::counters::{REDUCE_INPUT_GROUPS, REDUCE_INPUT_RECORDS};
 use crate::datum::decode_whole;
 use crate::engine::Merge;
 use crate::failure::contain;
+use crate::progress::Progress;
 use crate::{Datum, Mapper, Output, Task};
 
 /// Turns each key of the mapper `M`, with its values, into output. One is made for each reduce task.
@@ -32,6 +33,7 @@ enum Cursor {
 /// order, or sorted if [`Mapper::SORT_VALUES`] is set.
 pub struct Values<'a, M> {
     merge: &'a mut Merge,
+    progress: &'a Progress,
     cursor: Cursor,
     /// With sorted values: the part of the sort bytes that is the key, and room to decode the rest in.
     group: &'a [u8],
@@ -63,6 +65,7 @@ impl<M: Mapper> Values<'_, M> {
             Cursor::AtFirst => true,
             Cursor::AtLent => {
                 self.merge.advance()?;
+                self.progress.reach(self.merge.records());
                 self.merge.repeats_key()
                     || M::SORT_VALUES && !self.merge.is_done() && self.merge.key().starts_with(self.group)
             }
@@ -81,7 +84,7 @@ pub(crate) fn reduce_all<M: Mapper>(
     task: &Task,
 ) -> Result<()> {
     let (mut sort_bytes, mut decoded, mut scratch) = (Vec::new(), Vec::new(), Vec::new());
-    let mut groups = 0;
+    let (mut groups, progress) = (0, &*task.job.progress);
     contain(|| {
         while !merge.is_done() {
             groups += 1;
@@ -97,7 +100,8 @@ pub(crate) fn reduce_all<M: Mapper>(
                 (key, &sort_bytes[..sort_bytes.len() - rest.len()])
             };
             let (merge, scratch) = (&mut merge, &mut scratch);
-            let mut values = Values { merge, cursor: Cursor::AtFirst, group, scratch, mapper: PhantomData };
+            let mut values =
+                Values { merge, progress, cursor: Cursor::AtFirst, group, scratch, mapper: PhantomData };
             reducer.reduce(key, &mut values, out)?;
             while values.step()? {}
         }

@@ -4,15 +4,14 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use anyhow::{Context, Result, ensure};
 
 use crate::counters::{Counter, Standard};
+use crate::progress::Progress;
 use crate::settings::{Settings, Tuning};
-use crate::wire::TaskPlan;
+use crate::wire::{MAX_COUNTERS, TaskPlan};
 
-const MAX_COUNTERS: usize = 1000;
 const MAX_COUNTER_NAME: usize = 256;
 
 /// What all tasks of a job share.
@@ -24,47 +23,35 @@ pub(crate) struct JobContext {
     pub side_files: BTreeMap<String, PathBuf>,
     /// Where spills and fetched data go.
     pub scratch: PathBuf,
+    /// Of the one attempt that this process runs at a time.
+    pub progress: Arc<Progress>,
 }
 
 impl JobContext {
     pub fn new(plan: TaskPlan, side_files: BTreeMap<String, PathBuf>, scratch: PathBuf) -> Result<Self> {
         let TaskPlan { settings, reducers, cut_points, .. } = plan;
         let settings = Settings(settings);
-        Ok(Self { tuning: Tuning::new(&settings)?, settings, reducers, cut_points, side_files, scratch })
-    }
-}
-
-/// How far a task has come, for another thread to read.
-#[derive(Default)]
-pub(crate) struct Progress {
-    done: AtomicU64,
-    total: AtomicU64,
-}
-
-impl Progress {
-    pub fn expect(&self, amount: u64) {
-        self.total.fetch_add(amount, Relaxed);
-    }
-
-    pub fn advance(&self, amount: u64) {
-        self.done.fetch_add(amount, Relaxed);
-    }
-
-    pub fn share(&self) -> f32 {
-        (self.done.load(Relaxed) as f32 / self.total.load(Relaxed).max(1) as f32).min(1.0)
+        Ok(Self {
+            tuning: Tuning::new(&settings)?,
+            settings,
+            reducers,
+            cut_points,
+            side_files,
+            scratch,
+            progress: Arc::default(),
+        })
     }
 }
 
 /// The task that a mapper or a reducer is made for.
 pub struct Task {
     pub(crate) job: Arc<JobContext>,
-    pub(crate) progress: Arc<Progress>,
     counters: RefCell<BTreeMap<(String, String), Counter>>,
 }
 
 impl Task {
-    pub(crate) fn new(job: Arc<JobContext>, progress: Arc<Progress>) -> Self {
-        Self { job, progress, counters: RefCell::default() }
+    pub(crate) fn new(job: Arc<JobContext>) -> Self {
+        Self { job, counters: RefCell::default() }
     }
 
     /// The job's settings.
@@ -74,7 +61,8 @@ impl Task {
 
     /// Finds or makes a counter. Keep it, rather than look it up for each record.
     pub fn counter(&self, group: &str, name: &str) -> Counter {
-        self.counters.borrow_mut().entry((group.into(), name.into())).or_default().clone()
+        let new = || Counter::new(self.job.progress.clone());
+        self.counters.borrow_mut().entry((group.into(), name.into())).or_insert_with(new).clone()
     }
 
     /// Where to read the side file, or the unpacked archive, that was submitted under `name`.

@@ -19,5 +19,7 @@ pub const WORKER_COMMAND: &str = "mr-worker";
 pub const WORKER_SECRET: &str = "worker";
 /// The name on the master's certificate.
 pub const MASTER_NAME: &str = "master.ryarn";
+/// The most counters that a job's maps may use, and its reduces.
+pub const MAX_COUNTERS: usize = 200;
 /// The most bytes in one message, which a split of many small files comes nearest to.
 pub const MESSAGE_LIMIT: usize = 64 << 20;

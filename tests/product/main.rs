@@ -4,7 +4,7 @@ mod access;
 mod cluster;
 mod embedded;
 mod harness;
-mod node;
 mod jobs;
+mod node;
 mod restarts;
 mod setup;

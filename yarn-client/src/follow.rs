@@ -1,6 +1,7 @@
 //! Following an application to its end.
 
 use std::future::pending;
+use std::time::Duration;
 
 use ryarn_proto::{Application, ApplicationId, ApplicationState, FinalStatus};
 use tokio::sync::watch;
@@ -12,6 +13,9 @@ use crate::error::is_connection_loss;
 use crate::progress::Progress;
 use crate::retry::FIRST_PAUSE;
 use crate::{Client, Error, Interrupts, note};
+
+/// One Ctrl-C can arrive twice: from the terminal, and from a parent process that passes it on.
+const ECHO: Duration = Duration::from_millis(500);
 
 impl Client {
     /// Shows an application's progress on stderr until it ends, and returns it if it succeeded.
@@ -96,9 +100,11 @@ impl Client {
             return pending().await;
         }
         note(&format!("Killing {id}. Interrupt again to stop waiting for its clean-up."));
+        let first = Instant::now();
+        let insisted = async { while interrupts.next().await.is_ok() && first.elapsed() < ECHO {} };
         tokio::select! {
             Err(error) = self.kill(id) => error,
-            _ = interrupts.next() => {
+            () = insisted => {
                 Error::Killed(format!("stopped waiting for {id}; check its end with `ryarn app status {id}`"))
             }
         }

@@ -91,7 +91,7 @@ pub(super) fn cut_points(
     let Some(sampling_map) = job.sampling_map.as_ref().filter(|_| reducers > 1) else { return Vec::new() };
     let mut sampler =
         Sampler { keys: Vec::new(), capacity: (reducers * KEYS_PER_REDUCER).min(MAX_KEYS), seen: 0 };
-    let task = Task::new(context, Arc::default());
+    let task = Task::new(context);
     // Any cut points give the right result. A task will meet the same fault, and report it in full.
     if let Err(error) = sampling_map(MapInput { task: &task, format, pieces: probes }, &mut sampler) {
         ryarn_client::note(&format!("warning: reducers may be uneven, as sampling stopped early: {error:#}"));

@@ -13,7 +13,7 @@ use super::fold::Fold;
 use super::sort_buffer::{UNASSIGNED, hashed_partition};
 use super::spill::Spiller;
 use super::{MapFiles, SortBuffer};
-use crate::counters::{MAP_OUTPUT_BYTES, MAP_OUTPUT_RECORDS};
+use crate::counters::{MAP_OUTPUT_BYTES, MAP_OUTPUT_RECORDS, Standard};
 use crate::failure::Latch;
 use crate::{Datum, Emit, Mapper, Task, permanent};
 
@@ -123,6 +123,7 @@ impl<'a, F: Fold> Collector<'a, F> {
     fn index(&mut self) -> Result<()> {
         let (records, bytes) = self.buffer.index(&self.task.job)?;
         self.buffer.keep_within(self.budget);
+        self.task.job.progress.beat();
         self.records += records;
         self.bytes += bytes;
         Ok(())
@@ -142,21 +143,20 @@ impl<'a, F: Fold> Collector<'a, F> {
         }
     }
 
-    /// Writes the map's output, and returns the number and the bytes of the records that were pushed.
-    pub(super) fn write_output(mut self) -> Result<(u64, u64)> {
+    /// Writes the map's output, and counts the records that were pushed as `records`, and their bytes as
+    /// `bytes`. Returns the output's fingerprint.
+    pub(super) fn write_output(mut self, records: Standard, bytes: Option<Standard>) -> Result<u64> {
         self.latch.check()?;
         self.index()?;
-        self.await_spill()?.finish(&mut self.buffer, self.files, self.task)?;
+        let fingerprint = self.await_spill()?.finish(&mut self.buffer, self.files, self.task)?;
         *self.home = self.buffer;
-        Ok((self.records, self.bytes))
+        self.task.count(records, self.records);
+        bytes.into_iter().for_each(|bytes| self.task.count(bytes, self.bytes));
+        Ok(fingerprint)
     }
 
-    pub fn finish(self) -> Result<()> {
-        let task = self.task;
-        let (records, bytes) = self.write_output()?;
-        task.count(MAP_OUTPUT_RECORDS, records);
-        task.count(MAP_OUTPUT_BYTES, bytes);
-        Ok(())
+    pub fn finish(self) -> Result<u64> {
+        self.write_output(MAP_OUTPUT_RECORDS, Some(MAP_OUTPUT_BYTES))
     }
 }
 

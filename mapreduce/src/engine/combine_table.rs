@@ -115,7 +115,9 @@ where
         files: &'a MapFiles,
         combiner: Combiner<M, V, F>,
     ) -> Self {
-        let allowed = (input.task.job.tuning.sort_bytes / 4).min(MAX_TABLE_BYTES) / size_of::<Bucket<V>>();
+        let allowed = (input.task.job.tuning.sort_bytes / 4)
+            .min(input.task.settings().get("T").unwrap().unwrap_or(MAX_TABLE_BYTES))
+            / size_of::<Bucket<V>>();
         let wanted =
             input.pieces.iter().map(|piece| piece.length).sum::<u64>() / INPUT_BYTES_PER_BUCKET + 1024;
         let count = if Self::USABLE { allowed.min(wanted as usize) } else { 0 };
@@ -162,19 +164,17 @@ where
         collector.push(|out| slot.key.write(out), |out| slot.value.encode(true, out))
     }
 
-    pub fn finish(mut self) -> Result<()> {
+    pub fn finish(mut self) -> Result<u64> {
         crate::failure::contain(|| self.insert_batch())
             .map_err(|error| error.context("combining the last records"))?;
         for slot in mem::take(&mut self.buckets).into_iter().flat_map(|bucket| bucket.0) {
             Self::evict(&mut self.collector, slot)?;
         }
         let task = self.collector.task;
-        let (passed_on, _) = self.collector.write_output()?;
         task.count(MAP_OUTPUT_RECORDS, self.records);
         task.count(MAP_OUTPUT_BYTES, self.bytes);
         task.count(COMBINE_INPUT_RECORDS, self.records);
-        task.count(COMBINE_OUTPUT_RECORDS, passed_on);
-        Ok(())
+        self.collector.write_output(COMBINE_OUTPUT_RECORDS, None)
     }
 }
 

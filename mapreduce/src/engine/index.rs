@@ -13,24 +13,25 @@ use super::{Run, Store};
 pub(crate) struct Extent {
     pub offset: u64,
     pub length: u64,
+    pub records: u64,
     /// The memory that reading the run takes.
     pub largest_block: u64,
 }
 
 impl Extent {
-    /// An index entry is the three numbers and their CRC-32, each a little-endian u64.
-    pub const ENCODED: usize = 32;
+    /// An index entry is the four numbers and their CRC-32, each a little-endian u64.
+    pub const ENCODED: usize = 40;
 
     pub fn encode(self) -> [u8; Self::ENCODED] {
-        let mut words = [self.offset, self.length, self.largest_block, 0].map(u64::to_le_bytes);
-        words[3] = u64::from(crc32fast::hash(words[..3].as_flattened())).to_le_bytes();
+        let mut words = [self.offset, self.length, self.records, self.largest_block, 0].map(u64::to_le_bytes);
+        words[4] = u64::from(crc32fast::hash(words[..4].as_flattened())).to_le_bytes();
         std::array::from_fn(|index| words[index / 8][index % 8])
     }
 
     pub fn decode(entry: &[u8]) -> Result<Self> {
         let word =
             |index: usize| entry.as_chunks().0.get(index).map_or(0, |bytes| u64::from_le_bytes(*bytes));
-        let extent = Self { offset: word(0), length: word(1), largest_block: word(2) };
+        let extent = Self { offset: word(0), length: word(1), records: word(2), largest_block: word(3) };
         Some(extent).filter(|extent| extent.encode() == entry).context("its index fails its checksum")
     }
 

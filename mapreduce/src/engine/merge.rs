@@ -5,8 +5,6 @@
 //! as their keys do, and the loser's code stays true. So keys are looked at only when codes are equal, and
 //! never in the columns that are known to agree.
 
-use std::sync::Arc;
-
 use anyhow::Result;
 
 use super::Run;
@@ -14,7 +12,6 @@ use super::run::{COLUMN_BYTES, Relation, shared_prefix};
 use super::run_reader::RunReader;
 use crate::failure::Latch;
 use crate::settings::MAX_FAN_IN;
-use crate::task::Progress;
 
 /// From the top: the column, counted down so that a longer common prefix sorts first; its bytes; the run.
 type Code = u64;
@@ -38,9 +35,8 @@ pub(crate) struct Merge {
 
 impl Merge {
     /// Stands on the first record of at most [`MAX_FAN_IN`] runs.
-    pub(super) fn new(runs: &[Run], progress: Option<&Arc<Progress>>) -> Result<Self> {
-        let readers =
-            runs.iter().map(|run| RunReader::open(run.clone(), progress.cloned())).collect::<Result<_>>()?;
+    pub(super) fn new(runs: &[Run]) -> Result<Self> {
+        let readers = runs.iter().map(|run| RunReader::open(run.clone())).collect::<Result<_>>()?;
         let leaves = runs.len();
         let mut merge =
             Self { readers, losers: vec![0; leaves], winner: EXHAUSTED, records: 0, latch: Latch::default() };

@@ -6,18 +6,14 @@ use anyhow::{Context, Result};
 
 use super::run_writer::RunWriter;
 use super::{Merge, Run};
-use crate::task::{JobContext, Progress};
+use crate::task::JobContext;
 
 /// Opens one merge of `runs`, after merging neighbours on disk as far as it takes. Only neighbours are
 /// merged, which keeps equal keys in order.
-pub(crate) fn merge_all(
-    mut runs: Vec<Run>,
-    job: &JobContext,
-    progress: Option<&Arc<Progress>>,
-) -> Result<Merge> {
+pub(crate) fn merge_all(mut runs: Vec<Run>, job: &Arc<JobContext>) -> Result<Merge> {
     runs.retain(|run| run.extent.length > 0);
     while width(runs.iter(), job) < runs.len() {
-        let mut writer = RunWriter::temporary(&job.scratch, job.tuning.compress_shuffle)?;
+        let mut writer = RunWriter::temporary(job)?;
         let (mut merged, mut rest) = (Vec::new(), runs.as_slice());
         while rest.len() > 1 {
             let excess = merged.len() + rest.len() - width(merged.iter().chain(rest), job);
@@ -26,7 +22,7 @@ pub(crate) fn merge_all(
             }
             let group;
             (group, rest) = rest.split_at(width(rest.iter(), job).min(excess + 1));
-            let mut merge = Merge::new(group, None)?;
+            let mut merge = Merge::new(group)?;
             while !merge.is_done() {
                 writer.push(merge.relation(), merge.key(), merge.value()).context("cannot write a spill")?;
                 merge.advance()?;
@@ -38,10 +34,7 @@ pub(crate) fn merge_all(
         merged.extend_from_slice(rest);
         runs = merged;
     }
-    if let Some(progress) = progress {
-        progress.expect(runs.iter().map(|run| run.extent.length).sum());
-    }
-    Merge::new(&runs, progress)
+    Merge::new(&runs)
 }
 
 /// How many of `runs`, from the first, one merge can take. It takes two whatever their size.

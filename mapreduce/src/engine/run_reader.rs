@@ -11,7 +11,6 @@ use super::run::{BLOCK_BYTES, BLOCK_HEADER, COLUMN_BYTES, Relation};
 use super::run_writer::block_header;
 use super::{Run, Store};
 use crate::failure::UnreadableMaps;
-use crate::task::Progress;
 
 pub(super) struct RunReader {
     /// What is left of the run, after `next_header`.
@@ -24,22 +23,13 @@ pub(super) struct RunReader {
     key: Range<usize>,
     /// The next record starts where this ends.
     value: Range<usize>,
-    progress: Option<Arc<Progress>>,
 }
 
 impl RunReader {
-    pub fn open(rest: Run, progress: Option<Arc<Progress>>) -> Result<Self> {
+    pub fn open(rest: Run) -> Result<Self> {
         let (block, compressed) = (Vec::new(), Vec::new());
-        let mut reader = Self {
-            rest,
-            next_header: None,
-            block,
-            block_end: 0,
-            compressed,
-            key: 0..0,
-            value: 0..0,
-            progress,
-        };
+        let mut reader =
+            Self { rest, next_header: None, block, block_end: 0, compressed, key: 0..0, value: 0..0 };
         if reader.rest.extent.length > 0 {
             let mut header = [0; BLOCK_HEADER];
             reader.rest.take(&mut header).map_err(|error| reader.blame(error))?;
@@ -135,9 +125,6 @@ impl RunReader {
             ensure!(length.is_ok_and(|length| length == raw), "a block does not decompress");
         }
         (self.value, self.block_end) = (0..0, raw);
-        if let Some(progress) = &self.progress {
-            progress.advance((BLOCK_HEADER + stored) as u64);
-        }
         Ok(())
     }
 

@@ -2,17 +2,19 @@
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::run::{BLOCK_BYTES, BLOCK_HEADER, Relation};
 use super::{Extent, Run, Store};
+use crate::task::JobContext;
 
 const WRITE_BYTES: usize = 256 << 10;
 
 pub(crate) struct RunWriter {
+    job: Arc<JobContext>,
     file: Arc<File>,
     /// Sealed blocks, then the open one, which starts at `block_start` with room for its header.
     buffer: Vec<u8>,
@@ -22,15 +24,19 @@ pub(crate) struct RunWriter {
     run: Extent,
     /// Room for a compressed block, if blocks are compressed.
     compressed: Option<Vec<u8>>,
+    /// Of the runs that have ended.
     pub records: u64,
+    /// A hash of the blocks' checksums, and of where the runs end.
+    pub fingerprint: u64,
 }
 
 impl RunWriter {
-    pub fn new(file: File, compress: bool) -> Self {
+    pub fn new(file: File, job: &Arc<JobContext>) -> Self {
         let mut buffer = Vec::with_capacity(WRITE_BYTES + 3 * BLOCK_BYTES);
         buffer.resize(BLOCK_HEADER, 0);
-        let compressed = compress.then(Vec::new);
+        let compressed = job.tuning.compress_shuffle.then(Vec::new);
         Self {
+            job: job.clone(),
             file: Arc::new(file),
             buffer,
             block_start: 0,
@@ -38,19 +44,21 @@ impl RunWriter {
             run: Extent::default(),
             compressed,
             records: 0,
+            fingerprint: 0,
         }
     }
 
     /// Writes to a file without a name, which is gone when its last run is dropped.
-    pub fn temporary(folder: &Path, compress: bool) -> Result<Self> {
+    pub fn temporary(job: &Arc<JobContext>) -> Result<Self> {
+        let folder = &job.scratch;
         let file =
             tempfile::tempfile_in(folder).with_context(|| format!("cannot spill to {}", folder.display()))?;
-        Ok(Self::new(file, compress))
+        Ok(Self::new(file, job))
     }
 
     #[inline]
     pub fn push(&mut self, relation: Relation, key: &[u8], value: &[u8]) -> io::Result<()> {
-        self.records += 1;
+        self.run.records += 1;
         let stored_key = if relation == Relation::SAME && !self.block_is_empty() { &[] } else { key };
         if stored_key.len() + value.len() > BLOCK_BYTES {
             return self.push_large(relation, key, value);
@@ -74,7 +82,7 @@ impl RunWriter {
         let header = block_header(length, &[&numbers, key, value]);
         [&header, &*numbers, key, value].iter().try_for_each(|bytes| self.file.write_all(bytes))?;
         self.written += (BLOCK_HEADER + length) as u64;
-        self.run.largest_block = self.run.largest_block.max(length as u64);
+        self.note_block(&header, length);
         Ok(())
     }
 
@@ -100,7 +108,7 @@ impl RunWriter {
         }
         let header = block_header(raw_length, &[&self.buffer[body..]]);
         self.buffer[self.block_start..body].copy_from_slice(&header);
-        self.run.largest_block = self.run.largest_block.max(raw_length as u64);
+        self.note_block(&header, raw_length);
         self.block_start = self.buffer.len();
         self.buffer.extend_from_slice(&[0; BLOCK_HEADER]);
         if self.block_start >= WRITE_BYTES {
@@ -109,6 +117,12 @@ impl RunWriter {
             self.write_out(aligned)?;
         }
         Ok(())
+    }
+
+    fn note_block(&mut self, header: &[u8], raw_length: usize) {
+        self.run.largest_block = self.run.largest_block.max(raw_length as u64);
+        self.fingerprint = xxh3_64_with_seed(header, self.fingerprint);
+        self.job.progress.beat();
     }
 
     fn write_out(&mut self, length: usize) -> io::Result<()> {
@@ -129,6 +143,8 @@ impl RunWriter {
         self.seal()?;
         let end = self.written + self.block_start as u64;
         let run = std::mem::replace(&mut self.run, Extent { offset: end, ..Extent::default() });
+        self.records += run.records;
+        self.fingerprint = xxh3_64_with_seed(&[], self.fingerprint);
         Ok(Extent { length: end - run.offset, ..run })
     }
 

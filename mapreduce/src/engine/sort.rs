@@ -14,7 +14,7 @@ pub(super) type Entry = u128;
 /// How many bytes must follow a key, so that a window can be loaded anywhere in it.
 pub(super) const SLACK: usize = size_of::<Entry>();
 const WINDOW: usize = 11;
-const LOOK_AHEAD: usize = 12;
+const LOOK_AHEAD: usize = 24;
 
 /// The entry of the record at `offset`, whose key has `left` more bytes from the start of `bytes`.
 #[inline]
@@ -35,33 +35,52 @@ fn is_undecided(left: Entry, right: Entry) -> bool {
 
 /// Sorts `entries`, which hold the first windows of the keys in `records`.
 pub(super) fn sort(entries: &mut [Entry], records: &[u8]) {
-    // Each is a stretch that is sorted by its windows, which start at the given depth, and not yet searched
-    // for ties. A stack of our own, since keys can be deep.
     entries.sort_unstable();
-    let mut stretches = vec![(entries, 0)];
-    while let Some((stretch, depth)) = stretches.pop() {
-        let Some(start) = stretch.windows(2).position(|pair| is_undecided(pair[0], pair[1])) else {
-            continue;
-        };
-        let length =
-            stretch[start..].iter().take_while(|&&entry| is_undecided(stretch[start], entry)).count();
-        let (tied, rest) = stretch[start..].split_at_mut(length);
-        rest.iter()
-            .take(LOOK_AHEAD / 2)
-            .for_each(|&entry| prefetch(records.as_ptr().wrapping_add(offset_of(entry))));
-        stretches.push((rest, depth));
-        let depth = reload(tied, records, depth + WINDOW);
-        tied.sort_unstable();
-        stretches.push((tied, depth));
+    // Stretches whose windows, which start at the given depth, are all equal or all in order. A stack of
+    // our own, since keys can be deep.
+    let mut stack = vec![(entries, 0, Stretch::InOrder)];
+    while let Some((mut stretch, mut depth, state)) = stack.pop() {
+        if state == Stretch::Tied {
+            depth = reload(stretch, records, depth + WINDOW);
+            stretch.sort_unstable();
+        }
+        // Several ties are taken at once, so that the loads of their keys overlap.
+        let (place, mut taken) = (stack.len(), 0);
+        while let Some(start) = stretch.windows(2).position(|pair| is_undecided(pair[0], pair[1])) {
+            if taken >= LOOK_AHEAD {
+                stack.insert(place, (&mut stretch[start..], depth, Stretch::InOrder));
+                break;
+            }
+            let length =
+                stretch[start..].iter().take_while(|&&entry| is_undecided(stretch[start], entry)).count();
+            let tied;
+            (tied, stretch) = stretch[start..].split_at_mut(length);
+            tied.iter().take(LOOK_AHEAD).for_each(|&entry| prefetch_key(records, entry, depth + WINDOW));
+            stack.push((tied, depth, Stretch::Tied));
+            taken += length;
+        }
     }
+}
+
+#[derive(PartialEq)]
+enum Stretch {
+    InOrder,
+    Tied,
+}
+
+/// Starts to load a record's lengths, and its key at `depth`.
+#[inline]
+fn prefetch_key(records: &[u8], entry: Entry, depth: usize) {
+    let record = records.as_ptr().wrapping_add(offset_of(entry));
+    prefetch(record);
+    prefetch(record.wrapping_add(depth + 2 * WINDOW));
 }
 
 /// Loads windows from the first byte, at `depth` or later, in which the keys differ, and returns its depth.
 fn reload(entries: &mut [Entry], records: &[u8], mut depth: usize) -> usize {
     let ahead = |entries: &[Entry], index: usize, depth: usize| {
         if let Some(&entry) = entries.get(index + LOOK_AHEAD) {
-            prefetch(records.as_ptr().wrapping_add(offset_of(entry)));
-            prefetch(records.as_ptr().wrapping_add(offset_of(entry) + depth + 24));
+            prefetch_key(records, entry, depth);
         }
     };
     let rest_of = |entry: Entry| &records[key_at(records, offset_of(entry))][depth..];

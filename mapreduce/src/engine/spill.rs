@@ -36,7 +36,7 @@ impl<F: Fold> Spiller<F> {
     pub fn spill(&mut self, buffer: &mut SortBuffer) -> Result<()> {
         let mut writer = match self.file.take() {
             Some(writer) => writer,
-            None => RunWriter::temporary(&self.job.scratch, self.job.tuning.compress_shuffle)?,
+            None => RunWriter::temporary(&self.job)?,
         };
         let runs = self.write_sorted(buffer, &mut writer)?;
         writer.flush().context("cannot write a spill")?;
@@ -45,10 +45,10 @@ impl<F: Fold> Spiller<F> {
         Ok(())
     }
 
-    /// Writes the map's output: straight from `buffer` if nothing was spilled before.
-    pub fn finish(mut self, buffer: &mut SortBuffer, files: &MapFiles, task: &Task) -> Result<()> {
+    /// Writes the map's output: straight from `buffer` if nothing was spilled before. Returns its fingerprint.
+    pub fn finish(mut self, buffer: &mut SortBuffer, files: &MapFiles, task: &Task) -> Result<u64> {
         let data = File::create_new(&files.data).map_err(failed_to("create", &files.data))?;
-        let mut writer = RunWriter::new(data, self.job.tuning.compress_shuffle);
+        let mut writer = RunWriter::new(data, &self.job);
         let runs = if self.spills.is_empty() {
             self.write_sorted(buffer, &mut writer)?
         } else {
@@ -68,7 +68,7 @@ impl<F: Fold> Spiller<F> {
         task.count(MAP_OUTPUT_MATERIALIZED_BYTES, runs.iter().map(|run| run.length).sum());
         task.count(COMBINE_INPUT_RECORDS, if F::COMBINES { self.records_in } else { 0 });
         task.count(COMBINE_OUTPUT_RECORDS, if F::COMBINES { records_out } else { 0 });
-        Ok(())
+        Ok(writer.fingerprint)
     }
 
     fn write_sorted(&mut self, buffer: &mut SortBuffer, writer: &mut RunWriter) -> Result<Vec<Extent>> {
@@ -94,7 +94,7 @@ impl<F: Fold> Spiller<F> {
     fn merge(&mut self, partition: u32, writer: &mut RunWriter) -> Result<Extent> {
         let extents = self.spills.iter().map(|runs| runs[partition as usize]);
         let runs = extents.filter_map(|extent| Some(self.file.as_ref()?.run_at(extent))).collect();
-        let mut merge = merge_all(runs, &self.job, None)?;
+        let mut merge = merge_all(runs, &self.job)?;
         self.fold.write_run(|fold| {
             while !merge.is_done() {
                 fold.push(writer, merge.relation(), merge.key(), merge.value())?;

@@ -1,6 +1,7 @@
 //! Feeding a split's records to a mapper.
 
 use std::ffi::OsStr;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -14,7 +15,8 @@ use crate::failure::contain;
 use crate::wire::Piece;
 use crate::{Datum, Emit, Mapper, Task};
 
-const ROWS_PER_BATCH: u64 = 4096;
+/// Progress counts in these fractions of a stored byte, so that each record of a compressed file shows.
+const STEPS_PER_BYTE: u64 = 1 << 16;
 
 struct Origin<'a> {
     path: &'a Path,
@@ -78,7 +80,8 @@ pub(crate) struct MapInput<'a> {
 impl MapInput<'_> {
     pub fn feed<M: Mapper>(self, new_mapper: fn(&Task) -> Result<M>, out: &mut impl Emit<M>) -> Result<()> {
         let task = self.task;
-        task.progress.expect(self.pieces.iter().map(|piece| piece.length).sum());
+        let size = self.pieces.iter().fold(0u64, |size, piece| size.saturating_add(piece.length));
+        task.job.progress.begin(size, size.saturating_mul(STEPS_PER_BYTE));
         let mut mapper = contain(|| new_mapper(task))?;
         let mut reader = PieceReader::new(self.format, task.job.tuning.record_limit);
         let (mut records, mut bytes) = (0, 0);
@@ -88,13 +91,12 @@ impl MapInput<'_> {
                 records += self.feed_rows(&mut mapper, piece, out)?;
                 continue;
             }
-            let mut stored = 0;
+            let mut reached = bytes;
             reader.read(path, piece, |batch| {
-                let stored_now = batch.stored_bytes.min(piece.length);
-                task.progress.advance(stored_now - std::mem::replace(&mut stored, stored_now));
+                let from = std::mem::replace(&mut reached, bytes + batch.stored_bytes.min(piece.length));
                 records += batch.records.len() as u64;
                 let origin = Origin { path, input: piece.input as usize, first_offset: batch.first_offset };
-                feed_batch(&mut mapper, batch, &origin, out)
+                self.feed_batch(&mut mapper, batch, &origin, from..reached, out)
             })?;
             bytes += piece.length;
         }
@@ -111,29 +113,34 @@ impl MapInput<'_> {
             while row < end {
                 mapper.map(Record { bytes: &mut [], offset: row, origin }, out)?;
                 row += 1;
-                if row.is_multiple_of(ROWS_PER_BATCH) {
-                    self.task.progress.advance(ROWS_PER_BATCH);
-                }
+                self.task.job.progress.reach((row - piece.start).saturating_mul(STEPS_PER_BYTE));
             }
             Ok(piece.length)
         })
         .with_context(|| format!("mapping row {row}"))
     }
-}
 
-fn feed_batch<M: Mapper>(
-    mapper: &mut M,
-    batch: Batch,
-    origin: &Origin,
-    out: &mut impl Emit<M>,
-) -> Result<()> {
-    let mut offset = batch.offset;
-    contain(|| {
-        for record in batch.records {
-            offset = batch.offset + record.start as u64;
-            mapper.map(Record { bytes: &mut batch.data[record.clone()], offset, origin }, out)?;
-        }
-        Ok(())
-    })
-    .with_context(|| format!("mapping {} at offset {offset}", origin.path.display()))
+    /// `stored` is the part of the split, as it is stored, that the batch stands for.
+    fn feed_batch<M: Mapper>(
+        self,
+        mapper: &mut M,
+        batch: Batch,
+        origin: &Origin,
+        stored: Range<u64>,
+        out: &mut impl Emit<M>,
+    ) -> Result<()> {
+        let progress = &*self.task.job.progress;
+        let step = ((stored.end - stored.start) * STEPS_PER_BYTE / batch.records.len().max(1) as u64).max(1);
+        let (mut offset, mut done) = (batch.offset, stored.start.wrapping_mul(STEPS_PER_BYTE));
+        contain(|| {
+            for record in batch.records {
+                offset = batch.offset + record.start as u64;
+                mapper.map(Record { bytes: &mut batch.data[record.clone()], offset, origin }, out)?;
+                done = done.wrapping_add(step);
+                progress.reach(done);
+            }
+            Ok(())
+        })
+        .with_context(|| format!("mapping {} at offset {offset}", origin.path.display()))
+    }
 }

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use anyhow::{Result, ensure};
 use memchr::memmem;
+use wide::u8x16;
 
 use crate::Settings;
 use crate::settings::DELIMITER;
@@ -48,6 +49,17 @@ impl Lines {
     }
 }
 
+const BLOCK: usize = 64;
+
+/// One bit for each CR and LF. Lines are mostly too short to repay a search of their own.
+#[inline]
+fn line_ends(block: &[u8; BLOCK]) -> u64 {
+    block.as_chunks().0.iter().rfold(0, |ends, bytes| {
+        let is = |end| u8x16::from_array(*bytes).simd_eq(u8x16::splat(end));
+        ends << 16 | u64::from((is(b'\n') | is(b'\r')).to_bitmask())
+    })
+}
+
 impl InputFormat for Lines {
     fn cut(&self, data: &[u8], at_end: bool, records: &mut Vec<Range<usize>>) -> Result<usize> {
         let mut start = 0;
@@ -59,10 +71,18 @@ impl InputFormat for Lines {
         } else {
             // A CR at the very end may be half of a CRLF.
             let settled = if at_end { data } else { data.strip_suffix(b"\r").unwrap_or(data) };
-            for end in memchr::memchr2_iter(b'\n', b'\r', settled) {
-                if end >= start {
-                    records.push(start..end);
-                    start = end + if data[end..].starts_with(b"\r\n") { 2 } else { 1 };
+            let (blocks, tail) = settled.as_chunks::<BLOCK>();
+            let mut padded = [0; BLOCK];
+            padded[..tail.len()].copy_from_slice(tail);
+            for (index, block) in blocks.iter().chain([&padded]).enumerate() {
+                let mut ends = line_ends(block);
+                while ends != 0 {
+                    let end = index * BLOCK + ends.trailing_zeros() as usize;
+                    ends &= ends - 1;
+                    if end >= start {
+                        records.push(start..end);
+                        start = end + if data[end..].starts_with(b"\r\n") { 2 } else { 1 };
+                    }
                 }
             }
         }

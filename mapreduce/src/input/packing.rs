@@ -10,8 +10,10 @@ use crate::codec::Codec;
 
 const HEAD_LENGTH: u64 = 64;
 
+type Marks = &'static [&'static [u8]];
+
 /// Formats that ryarn cannot read, by name, suffixes and first bytes.
-const FOREIGN: &[(&str, &[&str], &[&[u8]])] = &[
+const FOREIGN: &[(&str, &[&str], Marks)] = &[
     ("xz", &["xz", "txz"], &[b"\xfd7zXZ\0"]),
     ("LZMA", &["lzma"], &[b"\x5d\0\0"]),
     ("lzip", &["lz"], &[b"LZIP\x01"]),

@@ -2,22 +2,22 @@
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use ryarn_storage::failed_to;
 
-use super::OutputFormat;
+use super::{DirectFile, OutputFormat};
 use crate::codec::Encoder;
 use crate::counters::{BYTES_WRITTEN, Standard};
 use crate::failure::Latch;
+use crate::progress::Progress;
 use crate::settings::SEPARATOR;
 use crate::{Task, permanent};
 
-const BUFFER_BYTES: usize = 256 << 10;
-const WRITE_BACK_BYTES: u64 = 4 << 20;
+const BUFFER_BYTES: usize = 64 << 10;
 
 /// Where a task writes its records.
 pub struct Output {
@@ -26,6 +26,7 @@ pub struct Output {
     buffer: Vec<u8>,
     separator: Rc<[u8]>,
     records: u64,
+    progress: Arc<Progress>,
     latch: Latch,
     pub(super) scratch: Vec<u8>,
 }
@@ -40,8 +41,8 @@ impl Output {
             _ => failed_to("create", path)(error).into(),
         })?;
         let sink = match task.job.tuning.output_codec {
-            Some(codec) => codec.encoder(file)?,
-            None => Box::new(EagerFile { file, written: 0, sent: 0 }),
+            Some(codec) => codec.encoder(DirectFile::new(file))?,
+            None => Box::new(DirectFile::new(file)),
         };
         Ok(Self {
             path: path.into(),
@@ -49,6 +50,7 @@ impl Output {
             buffer: Vec::with_capacity(BUFFER_BYTES),
             separator: task.settings().text(SEPARATOR).unwrap_or("\t").as_bytes().into(),
             records: 0,
+            progress: task.job.progress.clone(),
             latch: Latch::default(),
             scratch: Vec::new(),
         })
@@ -79,13 +81,13 @@ impl Output {
         }
     }
 
-    /// Only full buffers are written, so that writes fall on page boundaries.
     #[cold]
     fn put_across_buffers(&mut self, mut bytes: &[u8]) -> Result<()> {
         while let Some(filling) = bytes.split_off(..self.buffer.capacity() - self.buffer.len()) {
             self.buffer.extend_from_slice(filling);
             let written = self.sink.write_all(&self.buffer).map_err(failed_to("write", &self.path));
             self.buffer.clear();
+            self.progress.beat();
             self.latch.record(written.map_err(Into::into))?;
         }
         self.buffer.extend_from_slice(bytes);
@@ -96,8 +98,7 @@ impl Output {
     pub(crate) fn finish(mut self, task: &Task, counter: Standard) -> Result<()> {
         self.latch.check()?;
         let file = self.sink.write_all(&self.buffer).and_then(|()| self.sink.end());
-        let metadata = file.and_then(|file| file.sync_data().and_then(|()| file.metadata()));
-        task.count(BYTES_WRITTEN, metadata.map_err(failed_to("write", &self.path))?.len());
+        task.count(BYTES_WRITTEN, file.and_then(DirectFile::finish).map_err(failed_to("write", &self.path))?);
         task.count(counter, self.records);
         Ok(())
     }
@@ -111,44 +112,5 @@ impl Write for Output {
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
-    }
-}
-
-/// A file whose data start for the disk as they are written, so that the closing sync has little to wait for.
-struct EagerFile {
-    file: File,
-    written: u64,
-    sent: u64,
-}
-
-impl Write for EagerFile {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let count = self.file.write(bytes)?;
-        self.written += count as u64;
-        if self.written - self.sent >= WRITE_BACK_BYTES {
-            let (start, length) = (self.sent as i64, (self.written - self.sent) as i64);
-            // SAFETY: a system call on an open descriptor, without pointers. It is only a hint, and the
-            // closing sync reports any failure to write.
-            unsafe {
-                nix::libc::sync_file_range(
-                    self.file.as_raw_fd(),
-                    start,
-                    length,
-                    nix::libc::SYNC_FILE_RANGE_WRITE,
-                )
-            };
-            self.sent = self.written;
-        }
-        Ok(count)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-impl Encoder for EagerFile {
-    fn end(self: Box<Self>) -> io::Result<File> {
-        Ok(self.file)
     }
 }

@@ -1,7 +1,6 @@
 //! What a failed task says, and that damage is never taken for data.
 
 use std::fs;
-use std::sync::Arc;
 
 use crate::builtin::sort;
 use crate::client::Planned;
@@ -89,7 +88,7 @@ impl Steps {
     }
 
     fn task(&self) -> Task {
-        Task::new(self.planned.local_context(self.folder.path().into()).unwrap(), Arc::default())
+        Task::new(self.planned.local_context(self.folder.path().into()).unwrap())
     }
 
     fn files(&self) -> MapFiles {

@@ -6,14 +6,15 @@ use fastrand::Rng;
 
 use super::{echo, run};
 use crate::codec::Codec;
+use crate::output::DirectFile;
 
 const CODECS: [Codec; 4] = [Codec::Gzip, Codec::Deflate, Codec::Bzip2, Codec::Zstd];
 
 fn compressed(codec: Codec, bytes: &[u8]) -> Vec<u8> {
     let file = tempfile::NamedTempFile::new().unwrap();
-    let mut encoder = codec.encoder(file.reopen().unwrap()).unwrap();
+    let mut encoder = codec.encoder(DirectFile::new(file.reopen().unwrap())).unwrap();
     encoder.write_all(bytes).unwrap();
-    encoder.end().unwrap();
+    encoder.end().and_then(DirectFile::finish).unwrap();
     std::fs::read(file).unwrap()
 }
 

@@ -27,7 +27,8 @@ use crate::counters::{
 };
 use crate::engine::{MapFiles, SortBuffer};
 use crate::failure::{Permanent, UnreadableMaps};
-use crate::task::{JobContext, Progress};
+use crate::progress::{Progress, Snapshot};
+use crate::task::JobContext;
 use crate::wire::assignment::Work;
 use crate::wire::from_worker::News;
 use crate::wire::to_worker::Order;
@@ -36,7 +37,7 @@ use crate::wire::{self, Assignment, Done, Failed, FromWorker, ToWorker, WorkerSe
 use crate::{Job, Task};
 use shuffle::Shuffle;
 
-const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 /// As on a main thread, which is what authors test their code on.
 const STACK_BYTES: usize = 8 << 20;
 
@@ -88,9 +89,10 @@ async fn serve(jobs: Vec<Job>) -> Result<()> {
 
     while let Some(order) = orders.next().await? {
         let Order::Run(assignment) = order else { bail!("the master sent an order out of turn") };
-        let (attempt, progress) = (assignment.attempt.clone(), Arc::<Progress>::default());
+        let (attempt, progress) = (assignment.attempt.clone(), worker.context.progress.clone());
+        progress.begin(0, 0);
         let outcome = tokio::select! {
-            outcome = worker.run(assignment, progress.clone(), &mut orders) => outcome,
+            outcome = worker.run(assignment, &mut orders) => outcome,
             () = report_progress(&progress, &news) => return Ok(()),
         };
         match outcome {
@@ -117,11 +119,12 @@ impl Orders {
 
 /// Returns when the master is gone.
 async fn report_progress(progress: &Progress, news: &mpsc::Sender<FromWorker>) {
-    let mut reported = 0.0;
+    let mut reported = Snapshot::default();
     while tokio::time::timeout(PROGRESS_INTERVAL, news.closed()).await.is_err() {
-        let share = progress.share();
-        if share != reported && news.try_send(FromWorker { news: Some(News::Progress(share)) }).is_ok() {
-            reported = share;
+        let now = progress.snapshot();
+        let message = News::Progress(wire::Progress { share: now.share(), size: now.size });
+        if now != reported && news.try_send(FromWorker { news: Some(message) }).is_ok() {
+            reported = now;
         }
     }
 }
@@ -144,12 +147,7 @@ struct Worker {
 }
 
 impl Worker {
-    async fn run(
-        &mut self,
-        assignment: Assignment,
-        progress: Arc<Progress>,
-        orders: &mut Orders,
-    ) -> Result<Done> {
+    async fn run(&mut self, assignment: Assignment, orders: &mut Orders) -> Result<Done> {
         let Assignment { attempt, task: number, work, output_file } = assignment;
         let part = Path::new(OsStr::from_bytes(&output_file)).to_owned();
         let (job, context) = (self.job.clone(), self.context.clone());
@@ -160,8 +158,7 @@ impl Worker {
                 self.shuffle.release_memory();
                 let files = MapFiles::new(&self.shared, &attempt);
                 let map = move || {
-                    let done =
-                        job.run_map(Task::new(context, progress), number, &split, &mut buffer, &files, &part);
+                    let done = job.run_map(Task::new(context), number, &split, &mut buffer, &files, &part);
                     done.map(|done| (done, buffer))
                 };
                 let done;
@@ -172,7 +169,7 @@ impl Worker {
                 drop(buffer);
                 let gathered = self.shuffle.gather(number, maps, orders).await?;
                 let reduce = move || {
-                    let task = Task::new(context, progress);
+                    let task = Task::new(context);
                     task.count(SHUFFLED_IN_PLACE, gathered.bytes_in_place);
                     task.count(SHUFFLED_OVER_NETWORK, gathered.bytes_fetched);
                     job.run_reduce(task, number, gathered.runs, &part)

@@ -8,8 +8,8 @@ use anyhow::{Context, Result, bail};
 use ryarn_proto::NodeAccess;
 use tokio::task::JoinSet;
 
-use super::Orders;
 use super::fetch::{Fetcher, Landing, Wanted};
+use super::{Orders, PROGRESS_INTERVAL};
 use crate::engine::{MapFiles, Run};
 use crate::failure::UnreadableMaps;
 use crate::task::JobContext;
@@ -65,6 +65,8 @@ impl Shuffle {
                     let Some(Order::MapOutputs(outputs)) = order? else { bail!("the master gave the reduce up") };
                     self.sort_out(outputs, partition, &mut runs)?;
                 }
+                // Waiting for maps is not hanging, and fetches have timeouts of their own.
+                () = tokio::time::sleep(PROGRESS_INTERVAL) => {}
                 Some(fetch) = fetches.join_next() => {
                     let (node, fetched): (String, Result<Vec<(u32, Run)>>) = fetch?;
                     self.sources.entry(node).and_modify(|source| source.busy = false);
@@ -74,6 +76,7 @@ impl Shuffle {
                     }
                 }
             }
+            self.job.progress.beat();
             // Each reduce starts at another node, so that they do not all queue at the first.
             let mut ready: Vec<_> = self
                 .sources

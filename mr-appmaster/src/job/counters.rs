@@ -2,12 +2,11 @@
 
 use std::collections::HashMap;
 
+use ryarn_mapreduce::wire::MAX_COUNTERS;
 use ryarn_proto::Counter;
 
 use super::report::shorten;
 
-/// How many counters each kind of task may add, so that the maps cannot crowd out the reduces' own.
-pub(super) const MAX_COUNTERS: usize = 200;
 const LONGEST_NAME: usize = 128;
 
 #[derive(Default)]

@@ -15,10 +15,10 @@ use std::time::Duration;
 
 use ryarn_client::master::Event as ClusterEvent;
 use ryarn_mapreduce::wire::from_worker::News;
-use ryarn_mapreduce::wire::{Done, MapOutputs, Plan};
+use ryarn_mapreduce::wire::{Done, MAX_COUNTERS, MapOutputs, Plan};
 use ryarn_proto::{Ask, AttemptId, Completion, ContainerId, Grant, Report, Resources};
 
-use self::counters::{Counters, MAX_COUNTERS};
+use self::counters::Counters;
 use self::outputs::{NodeIndex, Outputs};
 use self::report::Reporting;
 use self::tasks::Tasks;
@@ -208,7 +208,7 @@ impl Job {
                 }
             }
             (State::Running(run), WorkerEvent::Said(News::Progress(progress))) => {
-                run.progress = if progress.is_nan() { 0.0 } else { progress.clamp(0.0, 1.0) };
+                run.progress = if progress.share.is_nan() { 0.0 } else { progress.share.clamp(0.0, 1.0) };
             }
             (State::Running(_), WorkerEvent::Said(News::Done(done))) => self.succeeded(container, done),
             (State::Running(_), WorkerEvent::Said(News::Failed(failed))) => {

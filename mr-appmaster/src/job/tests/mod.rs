@@ -155,7 +155,11 @@ impl Cluster {
             vec![ryarn_proto::Counter { group: "g".into(), name: attempt.kind.name().into(), value: 1 }];
         self.worker(
             id,
-            WorkerEvent::Said(News::Done(Done { counters, part_name: format!("part-{}", attempt.task) })),
+            WorkerEvent::Said(News::Done(Done {
+                counters,
+                part_name: format!("part-{}", attempt.task),
+                ..Done::default()
+            })),
         );
     }
 
