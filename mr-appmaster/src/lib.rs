@@ -1,7 +1,8 @@
 //! The ApplicationMaster of one MapReduce job: its tasks, their attempts, and the commit of its output.
 //! It runs no user code, and uses the cluster only through `ryarn-client`.
 
-mod job;
+#[doc(hidden)]
+pub mod job;
 mod shell;
 mod staging;
 mod workers;

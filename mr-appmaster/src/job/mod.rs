@@ -22,13 +22,13 @@ use self::counters::Counters;
 use self::outputs::{NodeIndex, Outputs};
 use self::report::Reporting;
 use self::tasks::Tasks;
-pub(crate) use self::tasks::{Attempt, Kind};
+pub use self::tasks::{Attempt, Kind};
 
 /// The time since the job began under this master.
-pub(crate) type Time = Duration;
+pub type Time = Duration;
 
 #[derive(Debug)]
-pub(crate) enum Event {
+pub enum Event {
     Cluster(ClusterEvent),
     Worker(ContainerId, WorkerEvent),
     /// Time has passed. It is also the first event.
@@ -37,7 +37,7 @@ pub(crate) enum Event {
 
 /// What happens on a worker's stream, in order.
 #[derive(Debug)]
-pub(crate) enum WorkerEvent {
+pub enum WorkerEvent {
     Connected,
     Said(News),
     /// The stream has taken the last batch of map outputs, and has room for another.
@@ -46,7 +46,7 @@ pub(crate) enum WorkerEvent {
 }
 
 #[derive(Debug, PartialEq)]
-pub(crate) enum Effect {
+pub enum Effect {
     Ask(Ask),
     /// Start a worker.
     Start(Grant),
@@ -62,9 +62,9 @@ pub(crate) enum Effect {
 
 /// A winning attempt's file, and its name in the output.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Part {
-    pub(crate) attempt: String,
-    pub(crate) name: String,
+pub struct Part {
+    pub attempt: String,
+    pub name: String,
 }
 
 /// A container. One that has no work is given back, so none is ever idle.
@@ -97,7 +97,7 @@ enum Ending {
     Exited(Completion),
 }
 
-pub(crate) struct Job {
+pub struct Job {
     plan: Arc<Plan>,
     master: AttemptId,
     now: Time,
@@ -123,7 +123,7 @@ pub(crate) struct Job {
 }
 
 impl Job {
-    pub(crate) fn new(plan: Arc<Plan>, master: AttemptId) -> Self {
+    pub fn new(plan: Arc<Plan>, master: AttemptId) -> Self {
         let reducers = plan.tasks.as_ref().map_or(0, |tasks| tasks.reducers as usize);
         Self {
             tasks: [
@@ -149,7 +149,7 @@ impl Job {
         }
     }
 
-    pub(crate) fn handle(&mut self, now: Time, event: Event) -> Vec<Effect> {
+    pub fn handle(&mut self, now: Time, event: Event) -> Vec<Effect> {
         if self.has_ended {
             return Vec::new();
         }
@@ -170,7 +170,7 @@ impl Job {
     }
 
     /// When the job wants a [`Event::Tick`], if nothing else happens first.
-    pub(crate) fn next_deadline(&self) -> Option<Time> {
+    pub fn next_deadline(&self) -> Option<Time> {
         [self.reporting.deadline(), self.yield_at].into_iter().flatten().min()
     }
 
@@ -279,7 +279,7 @@ impl Job {
     }
 
     /// Whether tasks of this kind write the job's output.
-    pub(crate) fn writes_part(&self, kind: Kind) -> bool {
+    pub fn writes_part(&self, kind: Kind) -> bool {
         kind == Kind::Reduce || self.is_map_only()
     }
 

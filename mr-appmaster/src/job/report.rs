@@ -61,7 +61,7 @@ impl Job {
     }
 
     /// The job's progress, counters and notices as they are now.
-    pub(crate) fn report(&self) -> Report {
+    pub fn report(&self) -> Report {
         let kinds =
             Kind::ALL.into_iter().filter(|&kind| kind == Kind::Map || !self.tasks(kind).all.is_empty());
         let phases = kinds.map(|kind| Phase { name: kind.name().into(), progress: self.progress(kind) });

@@ -9,14 +9,14 @@ use ryarn_proto::{AttemptId, Resources};
 pub(super) const ATTEMPTS_PER_MASTER: u32 = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Kind {
+pub enum Kind {
     Map,
     Reduce,
 }
 
 impl Kind {
     /// In the order in which they get room.
-    pub(crate) const ALL: [Self; 2] = [Self::Map, Self::Reduce];
+    pub const ALL: [Self; 2] = [Self::Map, Self::Reduce];
 
     pub(super) fn name(self) -> &'static str {
         match self {
@@ -28,16 +28,16 @@ impl Kind {
 
 /// One run of a task.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Attempt {
-    pub(crate) kind: Kind,
-    pub(crate) task: u32,
+pub struct Attempt {
+    pub kind: Kind,
+    pub task: u32,
     /// Counts from 0 under each master.
-    pub(crate) number: u32,
+    pub number: u32,
 }
 
 impl Attempt {
     /// Hadoop's form of its id, under the given master.
-    pub(crate) fn name(self, master: AttemptId) -> String {
+    pub fn name(self, master: AttemptId) -> String {
         let AttemptId { cluster_timestamp, application, number: generation } = master;
         let number =
             u64::from(generation.saturating_sub(1)) * u64::from(ATTEMPTS_PER_MASTER) + u64::from(self.number);

@@ -12,7 +12,7 @@ type AskKey = (u32, i64);
 
 /// Has no I/O and no clock, so every crossing of messages can be tested.
 #[derive(Default)]
-pub(super) struct Ledger {
+pub struct Ledger {
     /// What is still wanted, counting only the grants that the master has been handed.
     demand: BTreeMap<AskKey, Ask>,
     containers: BTreeMap<ContainerId, Holding>,
@@ -38,7 +38,7 @@ struct Unsent {
 }
 
 impl Ledger {
-    pub(super) fn ask(&mut self, ask: Ask) {
+    pub fn ask(&mut self, ask: Ask) {
         let key = (ask.priority, ask.request_id);
         if self.demand.get(&key).map_or(ask.count > 0, |old| *old != ask) {
             self.demand.insert(key, ask);
@@ -46,25 +46,25 @@ impl Ledger {
         }
     }
 
-    pub(super) fn release(&mut self, container: ContainerId) {
+    pub fn release(&mut self, container: ContainerId) {
         if let Some(holding) = self.containers.get_mut(&container) {
             holding.released = true;
             self.unsent.releases.insert(container);
         }
     }
 
-    pub(super) fn report(&mut self, report: Report) {
+    pub fn report(&mut self, report: Report) {
         self.report = Some(report);
         self.unsent.report = true;
     }
 
     /// Ends a container that the ResourceManager will not report by itself.
-    pub(super) fn abandon(&mut self, container: ContainerId, diagnostics: String) {
+    pub fn abandon(&mut self, container: ContainerId, diagnostics: String) {
         self.release(container);
         self.complete(Completion { container: Some(container), exit_status: ABORTED, diagnostics });
     }
 
-    pub(super) fn receive(&mut self, message: ToMaster) {
+    pub fn receive(&mut self, message: ToMaster) {
         if let Some(registered) = message.registered {
             self.resync(registered.containers.into_iter().collect());
         }
@@ -122,11 +122,11 @@ impl Ledger {
     }
 
     /// Whether registering again, after a while, would settle a container's fate.
-    pub(super) fn has_doubts(&self) -> bool {
+    pub fn has_doubts(&self) -> bool {
         self.containers.values().any(|holding| holding.doubtful)
     }
 
-    pub(super) fn next_event(&mut self) -> Option<Event> {
+    pub fn next_event(&mut self) -> Option<Event> {
         let event = self.events.pop_front()?;
         if let Event::Granted(grant) = &event {
             self.deduct(grant);
@@ -147,11 +147,11 @@ impl Ledger {
     }
 
     /// Nothing is sent while events wait, or the asks would acknowledge grants that they do not count.
-    pub(super) fn has_message(&self) -> bool {
+    pub fn has_message(&self) -> bool {
         self.events.is_empty() && self.unsent != Unsent::default()
     }
 
-    pub(super) fn take_message(&mut self) -> FromMaster {
+    pub fn take_message(&mut self) -> FromMaster {
         let unsent = std::mem::take(&mut self.unsent);
         FromMaster {
             acknowledged: self.received,

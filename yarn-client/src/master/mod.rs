@@ -19,7 +19,8 @@
 //! # }
 //! ```
 
-mod ledger;
+#[doc(hidden)]
+pub mod ledger;
 mod link;
 
 use std::collections::HashMap;
