@@ -77,7 +77,7 @@ impl NodeManager {
             description,
             driver: inputs.clone(),
             owner: watch::Sender::default(),
-            epoch: watch::Sender::default(),
+            registration: watch::Sender::default(),
         };
         let log_activity = broadcast::Sender::new(QUEUE_LENGTH);
         let handle = Arc::new(Handle {
@@ -87,7 +87,7 @@ impl NodeManager {
             accounts: Arc::new(Accounts::new(policy, link.owner.subscribe(), layout.applications())),
             driver: inputs,
             owner: link.owner.subscribe(),
-            epoch: link.epoch.subscribe(),
+            registration: link.registration.subscribe(),
             log_activity: log_activity.downgrade(),
             shuffle: Shuffle::default(),
         });
@@ -120,7 +120,7 @@ impl NodeManager {
 
     /// Waits until the ResourceManager has welcomed the node.
     pub async fn registered(&self) {
-        let _ = self.handle.epoch.clone().wait_for(Option::is_some).await;
+        let _ = self.handle.registration.clone().wait_for(Option::is_some).await;
     }
 
     /// The door through which any protocol reaches the node.

@@ -25,7 +25,8 @@ pub enum Input {
     Event(Event),
     /// A stream to the ResourceManager is opening, and takes reports through this sender.
     Attach(Registration, mpsc::Sender<FromNode>),
-    Start(Start, oneshot::Sender<Result<(), Refusal>>),
+    /// With the registration number of its grant.
+    Start(Start, u64, oneshot::Sender<Result<(), Refusal>>),
     Presence(ApplicationId, oneshot::Sender<Presence>),
 }
 
@@ -131,8 +132,8 @@ impl Driver {
                 self.resourcemanager = Some(reports);
                 self.handle(Event::Attached(description));
             }
-            Input::Start(start, answer) => {
-                let _ = answer.send(self.core.start(start, &mut self.effects));
+            Input::Start(start, registration_number, answer) => {
+                let _ = answer.send(self.core.start(start, registration_number, &mut self.effects));
                 self.carry_out_effects();
             }
             Input::Presence(application, answer) => drop(answer.send(self.core.presence(application))),

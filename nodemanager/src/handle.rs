@@ -38,7 +38,7 @@ pub struct Handle {
     pub(crate) accounts: Arc<Accounts>,
     pub(crate) driver: mpsc::Sender<Input>,
     pub(crate) owner: watch::Receiver<Option<String>>,
-    pub(crate) epoch: watch::Receiver<Option<u64>>,
+    pub(crate) registration: watch::Receiver<Option<(u64, u64)>>,
     pub(crate) log_activity: broadcast::WeakSender<Activity>,
     pub(crate) shuffle: Shuffle,
 }
@@ -56,7 +56,7 @@ impl Handle {
 
     /// Starts a container that was granted to the caller's application.
     pub async fn start(&self, caller: &Caller, container_token: &str, launch: Launch) -> Result<(), Status> {
-        let Purpose::Container(ContainerClaim { id, user, size }) =
+        let Purpose::Container(ContainerClaim { id, user, size, registration_number }) =
             self.key.verify(container_token, &self.name)?
         else {
             return Err(Status::permission_denied(
@@ -68,15 +68,15 @@ impl Handle {
             let application = caller.application;
             return Err(Status::permission_denied(format!("{container} was not granted to {application}")));
         }
-        // A grant can reach its master before the welcome of its epoch reaches the node.
-        wait_briefly(&self.epoch, |epoch| *epoch >= Some(container.epoch())).await;
+        // A grant can reach its master before the welcome that preceded it reaches the node.
+        wait_briefly(&self.registration, |now| *now >= Some((container.epoch(), registration_number))).await;
         let start = Start { container, user, size: required(size, "size")?, launch };
-        self.ask(|answer| Input::Start(start, answer)).await?.map_err(|refusal| match refusal {
+        self.ask(|answer| Input::Start(start, registration_number, answer)).await?.map_err(|refusal| match refusal {
             Refusal::Unregistered => self.unregistered(),
-            Refusal::OtherEpoch(epoch) => Status::failed_precondition(format!(
-                "{container} was granted in epoch {}, and the ResourceManager is now in epoch {epoch}; release \
+            Refusal::Lapsed => Status::failed_precondition(format!(
+                "the grant of {container} has lapsed, because the node {} has registered again since; release \
                  it and ask for another",
-                container.epoch()
+                self.name
             )),
             Refusal::Finished => Status::failed_precondition(format!("{} has ended", caller.application)),
         })

@@ -1,7 +1,7 @@
 //! The daemon that runs containers on one machine: it localizes their files, starts, limits and reaps them,
 //! and serves their logs and the files that they publish. It knows nothing of MapReduce or of queues.
 //!
-//! [`lifecycle`] decides, `driver` acts, `link` talks to the ResourceManager, and callers come in through the
+//! `lifecycle` decides, `driver` acts, `link` talks to the ResourceManager, and callers come in through the
 //! [`Handle`]. The containers themselves are children of the `keeper`'s processes, so they outlive the daemon.
 
 mod account;
@@ -12,6 +12,7 @@ mod driver;
 mod handle;
 mod keeper;
 mod layout;
+#[doc(hidden)]
 pub mod lifecycle;
 mod link;
 mod localize;

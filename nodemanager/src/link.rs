@@ -25,8 +25,8 @@ pub struct Link {
     pub driver: mpsc::Sender<Input>,
     /// The cluster's owner, from the first welcome on.
     pub owner: watch::Sender<Option<String>>,
-    /// The epoch that the core has been told, while the stream lasts.
-    pub epoch: watch::Sender<Option<u64>>,
+    /// The epoch and the registration number that the core has been told, while the stream lasts.
+    pub registration: watch::Sender<Option<(u64, u64)>>,
 }
 
 impl Link {
@@ -37,7 +37,7 @@ impl Link {
         loop {
             let opened = Instant::now();
             let outcome = self.attach().await;
-            let was_welcomed = self.epoch.send_replace(None).is_some();
+            let was_welcomed = self.registration.send_replace(None).is_some();
             if self.driver.send(Input::Event(Event::Detached)).await.is_err() {
                 return;
             }
@@ -73,9 +73,9 @@ impl Link {
                 }
             }
             self.tell(Input::Event(Event::Ordered(orders))).await?;
-            if let Some(Welcome { epoch, .. }) = welcome {
+            if let Some(Welcome { epoch, registration_number, .. }) = welcome {
                 tracing::info!("registered with the ResourceManager at {}, in epoch {epoch}", self.address);
-                self.epoch.send_replace(Some(epoch));
+                self.registration.send_replace(Some((epoch, registration_number)));
             }
         }
         Err(Status::unavailable("it ended the stream"))

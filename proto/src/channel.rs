@@ -19,7 +19,9 @@ pub const RESOURCEMANAGER_NAME: &str = "resourcemanager.ryarn";
 const PROTOCOL_KEY: &str = "ryarn-protocol";
 const PROTOCOL_VERSION: &str = "1";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const KEEPALIVE: Duration = Duration::from_secs(20);
+/// A connection that has been silent this long is pinged, and closed if the answer takes as long again. So
+/// calls to a frozen or unreachable peer fail within twice this time.
+const PING_AFTER: Duration = Duration::from_secs(10);
 const STREAM_WINDOW: u32 = 4 << 20;
 const CONNECTION_WINDOW: u32 = 16 << 20;
 const FRAME_SIZE: u32 = 256 << 10;
@@ -54,12 +56,15 @@ impl Interceptor for Credentials {
 pub fn open(address: &str, name: &str, ca_certificate: &str, token: &str) -> Result<Channel, Status> {
     let invalid = |what: &str| Status::invalid_argument(format!("the {what} for {address:?} is malformed"));
     let tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(ca_certificate)).domain_name(name);
+    // The kernel accepts connections for a frozen peer, so the handshake needs its own limit.
+    let tls = tls.timeout(CONNECT_TIMEOUT);
     let channel = Endpoint::from_shared(format!("https://{address}"))
         .map_err(|_| invalid("address"))?
         .tls_config(tls)
         .map_err(|_| invalid("certificate"))?
         .connect_timeout(CONNECT_TIMEOUT)
-        .tcp_keepalive(Some(KEEPALIVE))
+        .http2_keep_alive_interval(PING_AFTER)
+        .keep_alive_timeout(PING_AFTER)
         .initial_stream_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
         .max_frame_size(FRAME_SIZE)
@@ -79,8 +84,11 @@ impl NodeAccess {
 
 /// A server that speaks only TLS, with a certificate and its key in PEM.
 pub fn server(certificate: &str, private_key: &str) -> Result<Server, tonic::transport::Error> {
+    let tls = ServerTlsConfig::new().identity(Identity::from_pem(certificate, private_key));
     Ok(Server::builder()
-        .tls_config(ServerTlsConfig::new().identity(Identity::from_pem(certificate, private_key)))?
+        .tls_config(tls.timeout(CONNECT_TIMEOUT))?
+        .http2_keepalive_interval(Some(PING_AFTER))
+        .http2_keepalive_timeout(Some(PING_AFTER))
         .initial_stream_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
         .max_frame_size(FRAME_SIZE))
@@ -93,7 +101,7 @@ pub fn listen(address: &str) -> std::io::Result<(TcpIncoming, SocketAddr)> {
     let bound = listener.local_addr()?;
     // `serve_with_incoming` ignores the server's own TCP settings.
     let incoming = TcpIncoming::from(tokio::net::TcpListener::from_std(listener)?);
-    Ok((incoming.with_nodelay(Some(true)).with_keepalive(Some(KEEPALIVE)), bound))
+    Ok((incoming.with_nodelay(Some(true)), bound))
 }
 
 /// Checks a call's protocol version, and returns its token, not yet verified.

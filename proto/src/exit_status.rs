@@ -2,6 +2,8 @@
 
 /// Released, never started, not localized, or lost with its node.
 pub const ABORTED: i32 = -100;
+/// Failed while its node's disk was full or failing.
+pub const DISKS_FAILED: i32 = -101;
 /// Used more resident memory than it was granted.
 pub const OVER_MEMORY: i32 = -104;
 /// Stopped by the ResourceManager.

@@ -93,7 +93,12 @@ impl Credentials {
         };
         let key = self.root_key.for_node(&node.name);
         *token = key.sign(application_purpose(id.application_id(), user), &node.name, APPLICATION_LIFETIME);
-        let claim = ContainerClaim { id: Some(id), user: user.into(), size: grant.size.clone() };
+        let claim = ContainerClaim {
+            id: Some(id),
+            user: user.into(),
+            size: grant.size.clone(),
+            registration_number: grant.registration_number,
+        };
         grant.container_token = key.sign(Purpose::Container(claim), &node.name, GRANT_LIFETIME);
     }
 

@@ -20,8 +20,6 @@ use crate::uploads::Uploads;
 use crate::{Config, Handle, grpc};
 
 const PRUNE_UPLOADS_EVERY: Duration = Duration::from_secs(600);
-/// Masters send no heartbeats. These pings find one that is frozen, or whose machine has vanished.
-const PING_AFTER: Duration = Duration::from_secs(20);
 const MAX_CALLS_PER_CONNECTION: u32 = 1024;
 
 /// Whether the cluster is to outlive this process.
@@ -83,7 +81,6 @@ impl ResourceManager {
             Handle { inbox, credentials: credentials.clone(), uploads, owner: config.owner.as_str().into() };
 
         let serving = server
-            .http2_keepalive_interval(Some(PING_AFTER))
             .max_concurrent_streams(MAX_CALLS_PER_CONNECTION)
             .add_routes(grpc::routes(&handle))
             // Only a server with a shutdown signal closes its connections when it is dropped.

@@ -1,9 +1,10 @@
 //! The daemon that schedules applications on nodes.
 //!
-//! [`cluster`] decides everything, synchronously. One task owns it and connects it to the store, the clock
+//! `cluster` decides everything, synchronously. One task owns it and connects it to the store, the clock
 //! and the peers' streams. All callers reach that task through a [`Handle`], which checks who they are;
 //! the gRPC services only translate.
 
+#[doc(hidden)]
 pub mod cluster;
 mod config;
 mod credentials;

@@ -13,7 +13,7 @@ use ryarn_proto::{
     ApplicationId, Assignment, Completion, ContainerId, FromNode, Launch, LiveContainer, Registration,
     Resources, Stop, ToNode,
 };
-use session::Session;
+use session::{Condition, Session};
 
 /// How long a finished application's late starts are refused: as long as a container token lasts.
 const FINISHED_MEMORY: Duration = Duration::from_secs(3600);
@@ -59,6 +59,10 @@ pub enum Event {
     Exited(Completion),
     /// Answers [`Effect::Remove`].
     Removed(ApplicationId),
+    /// The disk was checked: why the node can take no new containers, if it cannot.
+    Checked(Option<String>),
+    /// The NodeManager is about to stop, and its containers will wait this long for the next one.
+    Restarting(Duration),
 }
 
 /// Something to be done, in the order given.
@@ -81,8 +85,8 @@ pub enum Effect {
 pub enum Refusal {
     /// No ResourceManager has welcomed the node, so it cannot tell which grants stand.
     Unregistered,
-    /// The grant is not from the node's present epoch, which is this.
-    OtherEpoch(u64),
+    /// The node has registered again since the grant, which has therefore lapsed.
+    Lapsed,
     /// The application has ended.
     Finished,
 }
@@ -130,6 +134,7 @@ struct Application {
 #[derive(Default)]
 pub struct Lifecycle {
     session: Option<Session>,
+    condition: Condition,
     applications: BTreeMap<ApplicationId, Application>,
     unacknowledged: BTreeMap<ContainerId, Completion>,
     finished: BTreeSet<ApplicationId>,
@@ -157,19 +162,31 @@ impl Lifecycle {
                 }
             }
             Event::Removed(application) => self.forget(now, application),
+            Event::Checked(trouble) => self.condition.trouble = trouble.unwrap_or_default(),
+            Event::Restarting(grace) => {
+                self.condition.restart_grace_millis = grace.as_millis().try_into().unwrap_or(u32::MAX);
+            }
         }
     }
 
-    /// Takes a master's start, whose tokens are checked. Repeating one changes nothing.
-    pub fn start(&mut self, start: Start, out: &mut Vec<Effect>) -> Result<(), Refusal> {
+    /// Takes a master's start, whose tokens are checked, and its grant's registration number. Repeating one
+    /// changes nothing.
+    pub fn start(
+        &mut self,
+        start: Start,
+        registration_number: u64,
+        out: &mut Vec<Effect>,
+    ) -> Result<(), Refusal> {
         let id = start.container;
         if self.has_seen(id) {
             return Ok(());
         }
         let accepts = self.accepts(id.application_id());
         let session = self.session.as_mut().ok_or(Refusal::Unregistered)?;
-        match session.epoch().ok_or(Refusal::Unregistered)? {
-            epoch if epoch != id.epoch() => return Err(Refusal::OtherEpoch(epoch)),
+        match session.terms().ok_or(Refusal::Unregistered)? {
+            terms if (terms.epoch, terms.registration_number) != (id.epoch(), registration_number) => {
+                return Err(Refusal::Lapsed);
+            }
             _ if !accepts => return Err(Refusal::Finished),
             _ => session.started.push(id),
         }
@@ -179,12 +196,12 @@ impl Lifecycle {
 
     /// When there is next something to tell the ResourceManager. A time in the past means now.
     pub fn next_report(&self) -> Option<Duration> {
-        self.session.as_ref()?.next_report()
+        self.session.as_ref()?.next_report(&self.condition)
     }
 
     /// All that has piled up for the ResourceManager, or a heartbeat. Call it when the stream has room.
     pub fn take_report(&mut self, now: Duration) -> Option<FromNode> {
-        Some(self.session.as_mut()?.take_report(now, &self.unacknowledged))
+        Some(self.session.as_mut()?.take_report(now, &self.unacknowledged, &self.condition))
     }
 
     /// Whether more may come of an application on this node.

@@ -13,10 +13,25 @@ const COMPLETION_BYTES_PER_REPORT: usize = 2 << 20;
 const START_DELAY: Duration = Duration::from_millis(100);
 const SHORTEST_HEARTBEAT: Duration = Duration::from_millis(10);
 
+/// What the ResourceManager's welcome said.
+#[derive(Clone, Copy)]
+pub struct Terms {
+    pub epoch: u64,
+    pub registration_number: u64,
+    heartbeat: Duration,
+}
+
+/// How the node itself is doing, as in [`FromNode`].
+#[derive(Clone, Default, PartialEq)]
+pub struct Condition {
+    pub trouble: String,
+    pub restart_grace_millis: u32,
+}
+
 pub struct Session {
     registration: Option<Registration>,
-    /// The epoch and the heartbeat interval, once welcomed.
-    terms: Option<(u64, Duration)>,
+    terms: Option<Terms>,
+    reported: Condition,
     last_report: Duration,
     pub started: Vec<ContainerId>,
     pub completed: VecDeque<ContainerId>,
@@ -28,6 +43,7 @@ impl Session {
         Self {
             registration: Some(registration),
             terms: None,
+            reported: Condition::default(),
             last_report: Duration::ZERO,
             started: Vec::new(),
             completed,
@@ -37,22 +53,29 @@ impl Session {
 
     pub fn welcome(&mut self, welcome: &Welcome) {
         let heartbeat = Duration::from_millis(welcome.heartbeat_millis.into()).max(SHORTEST_HEARTBEAT);
-        self.terms = Some((welcome.epoch, heartbeat));
+        self.terms =
+            Some(Terms { epoch: welcome.epoch, registration_number: welcome.registration_number, heartbeat });
     }
 
-    pub fn epoch(&self) -> Option<u64> {
-        self.terms.map(|(epoch, _)| epoch)
+    pub fn terms(&self) -> Option<Terms> {
+        self.terms
     }
 
-    pub fn next_report(&self) -> Option<Duration> {
-        if self.registration.is_some() || !self.completed.is_empty() || !self.cleaned.is_empty() {
+    pub fn next_report(&self, condition: &Condition) -> Option<Duration> {
+        let has_news = !self.completed.is_empty() || !self.cleaned.is_empty() || *condition != self.reported;
+        if self.registration.is_some() || has_news {
             return Some(Duration::ZERO);
         }
-        let (_, heartbeat) = self.terms?;
+        let heartbeat = self.terms?.heartbeat;
         Some(self.last_report + if self.started.is_empty() { heartbeat } else { heartbeat.min(START_DELAY) })
     }
 
-    pub fn take_report(&mut self, now: Duration, known: &BTreeMap<ContainerId, Completion>) -> FromNode {
+    pub fn take_report(
+        &mut self,
+        now: Duration,
+        known: &BTreeMap<ContainerId, Completion>,
+        condition: &Condition,
+    ) -> FromNode {
         self.last_report = now;
         let mut completions = Vec::new();
         let mut bytes = 0;
@@ -62,7 +85,10 @@ impl Session {
             bytes += known.get(&id).map_or(0, Message::encoded_len);
             completions.extend(known.get(&id).cloned());
         }
+        let before = mem::replace(&mut self.reported, condition.clone());
         FromNode {
+            trouble: (before.trouble != condition.trouble).then(|| condition.trouble.clone()),
+            restart_grace_millis: condition.restart_grace_millis,
             registration: self.registration.take(),
             started: mem::take(&mut self.started),
             completions,

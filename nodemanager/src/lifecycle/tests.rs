@@ -54,7 +54,7 @@ impl Node {
     fn register(&mut self, epoch: u64) -> FromNode {
         self.on(Event::Attached(Registration::default()));
         let first = self.report();
-        let welcome = Welcome { epoch, heartbeat_millis: 1000, owner: "ann".into() };
+        let welcome = Welcome { epoch, heartbeat_millis: 1000, owner: "ann".into(), registration_number: 1 };
         self.order(ToNode { welcome: Some(welcome), ..ToNode::default() });
         first
     }
@@ -71,7 +71,7 @@ impl Node {
 
     fn start(&mut self, container: ContainerId) -> Result<Vec<Effect>, Refusal> {
         let mut effects = Vec::new();
-        self.core.start(start_of(container), &mut effects).map(|()| effects)
+        self.core.start(start_of(container), 1, &mut effects).map(|()| effects)
     }
 
     fn run(&mut self, container: ContainerId) {
@@ -98,11 +98,13 @@ fn a_container_starts_once_however_often_it_is_asked() {
 }
 
 #[test]
-fn only_grants_of_the_present_epoch_start() {
+fn only_grants_of_the_present_registration_start() {
     let mut node = Node::default();
     assert_eq!(node.start(id(2)), Err(Refusal::Unregistered));
     node.register(2);
-    assert_eq!(node.start(id(2)), Err(Refusal::OtherEpoch(2)));
+    assert_eq!(node.start(id(2)), Err(Refusal::Lapsed));
+    let earlier = node.core.start(start_of(APPLICATION.attempt(1).container(2, 2)), 0, &mut Vec::new());
+    assert_eq!(earlier, Err(Refusal::Lapsed));
     node.on(Event::Detached);
     assert_eq!(node.start(APPLICATION.attempt(1).container(2, 2)), Err(Refusal::Unregistered));
 }

@@ -33,6 +33,7 @@ impl Cluster {
                 size,
                 access: Some(access),
                 container_token: String::new(),
+                registration_number: self.member(node).registrations,
             };
             self.tell_master(id.attempt_id(), News::Granted(grant, node));
             return self.timers.set(Timer::GrantUnused(id), GRANT_MILLIS);
@@ -53,8 +54,7 @@ impl Cluster {
 
     pub(super) fn container_started(&mut self, node: NodeId, id: ContainerId) {
         if self.scheduler.containers().get(&id).is_none_or(|container| container.node != node) {
-            // Started with a token from before the node was lost or this ResourceManager started.
-            let stop = stop_order(id, ABORTED, "its grant had lapsed");
+            let stop = stop_order(id, ABORTED, "the ResourceManager has no grant for it");
             return self.tell_node(node, |message| message.stops.push(stop));
         }
         if let Some(status @ Status::Granted) = self.scheduler.status_mut(id) {

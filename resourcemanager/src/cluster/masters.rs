@@ -88,7 +88,8 @@ impl Cluster {
                 self.scheduler.ask(id, key, demand);
             }
             let asks = &self.scheduler.tenant(id).asks;
-            let places: usize = asks.values().map(|ask| ask.hosts.len() + ask.racks.len()).sum();
+            let places: usize =
+                asks.values().map(|ask| ask.hosts.len() + ask.racks.len() + ask.avoid.len()).sum();
             ensure(asks.len() <= MAX_ASKS && places <= MAX_PLACES, "asks", || {
                 format!(
                     "may hold {MAX_ASKS} open asks with {MAX_PLACES} places in all; count equal ones together"

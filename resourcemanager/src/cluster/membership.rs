@@ -34,6 +34,8 @@ pub enum Presence {
 pub struct Member {
     pub address: NodeAddress,
     pub presence: Presence,
+    /// How often it has registered with this ResourceManager.
+    pub registrations: u64,
 }
 
 impl Cluster {
@@ -53,7 +55,7 @@ impl Cluster {
 
     /// A node's name, and what is stored of it.
     pub(super) fn node_record(&self, node: NodeId) -> (String, Option<Registration>) {
-        let Member { address, presence } = self.member(node);
+        let Member { address, presence, .. } = self.member(node);
         let offer = self.scheduler.nodes[node].offer.clone();
         let registration = Registration {
             address: Some(address.clone()),
@@ -86,6 +88,7 @@ impl Cluster {
         let address = registration.address.clone().unwrap_or_default();
         let node = *self.node_ids.entry(address.name.clone()).or_insert_with(|| self.scheduler.nodes.add());
         let offer = Offer {
+            name: address.name.clone(),
             host: address.host.clone(),
             rack: registration.rack.clone(),
             capacity: registration.capacity.clone().unwrap_or_default(),
@@ -94,8 +97,8 @@ impl Cluster {
         };
         self.scheduler.nodes.describe(node, offer);
         match self.members.get_mut(node.0 as usize) {
-            Some(member) => *member = Member { address, presence },
-            None => self.members.push(Member { address, presence }),
+            Some(member) => (member.address, member.presence) = (address, presence),
+            None => self.members.push(Member { address, presence, registrations: 0 }),
         }
         self.timers.set(Timer::NodeSilent(node), self.settings.node_expiry_millis);
         node
@@ -109,7 +112,9 @@ impl Cluster {
         self.journal.nodes.insert(node);
         self.scheduler.nodes.open(node);
         tracing::info!("node {name} registered with {}", self.scheduler.nodes[node].offer.capacity);
+        self.members[node.0 as usize].registrations += 1;
         let welcome = Welcome {
+            registration_number: self.member(node).registrations,
             epoch: self.epoch,
             heartbeat_millis: u32::try_from(self.settings.node_expiry_millis / HEARTBEATS_PER_EXPIRY)
                 .unwrap_or(u32::MAX),
@@ -160,6 +165,9 @@ impl Cluster {
             }
             Some(Status::Running) if !reported => {
                 self.container_lost(id, "its node did not have it after reconnecting".into());
+            }
+            Some(Status::Granted) if !reported => {
+                self.container_lost(id, "its node reconnected before it was started".into());
             }
             _ => {}
         }

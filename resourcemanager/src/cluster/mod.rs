@@ -5,6 +5,7 @@
 
 mod admission;
 mod application;
+mod audit;
 mod containers;
 mod ending;
 mod journal;

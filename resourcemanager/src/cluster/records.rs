@@ -70,3 +70,27 @@ pub struct Snapshot {
     /// The nodes that were not lost, by name.
     pub nodes: BTreeMap<String, Registration>,
 }
+
+impl Snapshot {
+    /// Moves on to the next start of the ResourceManager.
+    pub fn begin_epoch(&mut self, unix_millis: u64) {
+        self.epoch += 1;
+        self.cluster_timestamp = unix_millis.max(self.cluster_timestamp + 1);
+    }
+
+    /// Takes a batch as the store would, so that a snapshot can stand in for the disk.
+    pub fn apply(&mut self, batch: Batch) {
+        for (id, record) in batch.applications {
+            match record {
+                Some(record) => self.applications.insert(id, Ok(record)),
+                None => self.applications.remove(&id),
+            };
+        }
+        for (name, record) in batch.nodes {
+            match record {
+                Some(record) => self.nodes.insert(name, record),
+                None => self.nodes.remove(&name),
+            };
+        }
+    }
+}

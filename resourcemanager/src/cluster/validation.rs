@@ -116,12 +116,15 @@ pub fn check_ask(mut ask: Ask) -> Result<(AskKey, Demand), Status> {
     if ask.count > 0 {
         check_size(&mut ask.size, "asks.size")?;
     }
+    at_most(ask.avoid_nodes.len(), MAX_PLACES_PER_ASK, "asks.avoid_nodes", "entries")?;
+    ask.avoid_nodes.iter().try_for_each(|node| check_name(node, "asks.avoid_nodes"))?;
     let demand = Demand {
         size: ask.size.unwrap_or_default(),
         count: ask.count,
         hosts: check_places(ask.hosts, "asks.hosts")?,
         racks: check_places(ask.racks, "asks.racks")?,
         strict: ask.strict,
+        avoid: ask.avoid_nodes.into_iter().collect(),
     };
     let has_places = !demand.hosts.is_empty() || !demand.racks.is_empty();
     ensure(has_places || !demand.strict || demand.count == 0, "asks.strict", || {

@@ -112,6 +112,7 @@ impl Cluster {
                 allocated: Some(books.allocated.clone()),
                 running_containers: books.containers.len() as u32,
                 platform: Some(books.offer.platform.clone()),
+                health_report: String::new(),
             }
         };
         self.node_ids.values().map(view).collect()

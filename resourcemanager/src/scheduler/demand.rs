@@ -1,17 +1,17 @@
 //! What one master wants, and where: choosing the node for its next container.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ryarn_proto::Resources;
 
 use super::Needs;
-use super::nodes::{NodeId, Nodes, Offer};
+use super::nodes::{Node, NodeId, Nodes, Offer};
 
 /// How many of the roomiest nodes are tried before the preferred places are looked up one by one. In a
 /// full cluster they are all that have room, so a long list of preferences costs nothing.
 const SAMPLE: usize = 16;
 
-/// Names an ask. An application's asks are served strictly in this order.
+/// Names an ask. An application's asks are served in this order, but one that avoids nodes holds up no other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct AskKey {
     pub priority: u32,
@@ -25,6 +25,8 @@ pub struct Demand {
     pub hosts: BTreeMap<String, u32>,
     pub racks: BTreeMap<String, u32>,
     pub strict: bool,
+    /// Names of nodes.
+    pub avoid: BTreeSet<String>,
 }
 
 impl Demand {
@@ -39,17 +41,38 @@ impl Demand {
         }
     }
 
-    pub(super) fn allows(&self, node: &Offer) -> bool {
+    /// Whether it may find no room where another ask of its size does.
+    pub(super) fn is_choosy(&self) -> bool {
+        self.strict || !self.avoid.is_empty()
+    }
+
+    fn is_within_bounds(&self, node: &Offer) -> bool {
         !self.strict || self.hosts.contains_key(&node.host) || self.racks.contains_key(&node.rack)
+    }
+
+    /// Whether the node is to be avoided, and another could take its place once its tasks have ended.
+    fn shuns(&self, node: &Offer, nodes: &Nodes, needs: &Needs) -> bool {
+        let is_alternative = |other: &Node| {
+            !self.avoid.contains(&other.offer.name)
+                && self.is_within_bounds(&other.offer)
+                && other.is_open_to(needs)
+                && other.room_beside_masters().covers(&self.size)
+        };
+        self.avoid.contains(&node.name) && nodes.iter().any(is_alternative)
+    }
+
+    pub(super) fn allows(&self, node: &Offer, nodes: &Nodes, needs: &Needs) -> bool {
+        self.is_within_bounds(node) && !self.shuns(node, nodes, needs)
     }
 
     /// A node with room on a preferred host, or else in a preferred rack, or else anywhere. Room elsewhere
     /// is never left idle in the hope of a better place.
     pub(super) fn choose_node(&self, nodes: &Nodes, needs: &Needs) -> Option<NodeId> {
         let has_preferences = !self.hosts.is_empty() || !self.racks.is_empty();
-        let sample = nodes.roomiest(&self.size, needs, if has_preferences { SAMPLE } else { 1 }, |_| true);
+        let acceptable = |node: &Node| !self.shuns(&node.offer, nodes, needs);
+        let sample = nodes.roomiest(&self.size, needs, if has_preferences { SAMPLE } else { 1 }, acceptable);
         let unseen_room = sample.len() >= SAMPLE;
-        let fits = |id: &NodeId| nodes.fits(*id, &self.size, needs);
+        let fits = |id: &NodeId| nodes.fits(*id, &self.size, needs) && acceptable(&nodes[*id]);
         let sampled =
             |wanted: &dyn Fn(&Offer) -> bool| sample.iter().copied().find(|&id| wanted(&nodes[id].offer));
 

@@ -1,13 +1,17 @@
 //! Dominant-resource fairness: which application gets the next container.
 
 use std::cmp::Reverse;
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::sync::Arc;
 
 use ryarn_proto::{ApplicationId, Resources};
 
 use super::demand::{AskKey, Demand};
-use super::{Container, Needs, Placement, Role, Scheduler, Status};
+use super::{Container, Needs, NodeId, Nodes, Placement, Role, Scheduler, Status};
+
+/// Bounds what one application costs a pass that finds it no room.
+const MAX_ASKS_PASSED_OVER: usize = 64;
 
 /// The largest fraction of any one of the cluster's resources that an application holds, in units of 2^-32.
 pub type Share = u64;
@@ -30,8 +34,8 @@ pub fn dominant_share(held: &Resources, total: &Resources) -> Share {
 struct Shape {
     size: Resources,
     needs: Arc<Needs>,
-    /// A strict ask can fail where others succeed, so it has a shape of its own.
-    strict_for: Option<ApplicationId>,
+    /// A choosy ask has a shape of its own.
+    only_for: Option<ApplicationId>,
 }
 
 /// One application in the queue.
@@ -52,10 +56,25 @@ impl Tenant {
         self.asks.values().next()
     }
 
+    /// The first ask that can be served, and where.
+    fn next_grant(&self, nodes: &Nodes) -> Option<(AskKey, NodeId)> {
+        for (&key, ask) in self.asks.iter().take(MAX_ASKS_PASSED_OVER) {
+            match ask.choose_node(nodes, &self.needs) {
+                Some(node) => return Some((key, node)),
+                None if ask.avoid.is_empty() => break,
+                None => {} // The nodes that it avoids need not stand idle.
+            }
+        }
+        None
+    }
+
     fn place_in_line(&self, id: ApplicationId, total: &Resources) -> Option<(Shape, Rank)> {
         let ask = self.first_ask()?;
-        let shape =
-            Shape { size: ask.size.clone(), needs: self.needs.clone(), strict_for: ask.strict.then_some(id) };
+        let shape = Shape {
+            size: ask.size.clone(),
+            needs: self.needs.clone(),
+            only_for: ask.is_choosy().then_some(id),
+        };
         Some((shape, (dominant_share(&self.held, total), id)))
     }
 }
@@ -122,16 +141,16 @@ impl Scheduler {
         while let Some(Reverse(rank @ (_, id))) = fronts.pop() {
             let tenant = &self.queue.tenants[&id];
             let Some((shape, current)) = tenant.place_in_line(id, &self.queue.total) else { continue };
-            let Some((&key, ask)) = tenant.asks.first_key_value().filter(|_| current == rank) else {
+            if current != rank {
                 continue;
-            };
-            let Some(node) = ask.choose_node(&self.nodes, &tenant.needs) else { continue };
+            }
+            let Some((key, node)) = tenant.next_grant(&self.nodes) else { continue };
 
+            let size = tenant.asks[&key].size.clone();
             let container = self.next_container_id(id);
-            let size = shape.size.clone();
             self.book(container, Container { node, size, role: Role::Task, status: Status::Granted });
             self.queue.update(id, |tenant| {
-                let Some(mut ask) = tenant.asks.first_entry() else { return };
+                let Entry::Occupied(mut ask) = tenant.asks.entry(key) else { return };
                 ask.get_mut().deduct(&self.nodes[node].offer);
                 if ask.get().count == 0 {
                     ask.remove();

@@ -62,7 +62,7 @@ impl Launches {
 }
 
 impl Scheduler {
-    pub(super) fn place_launches(&mut self, freed: &BTreeSet<NodeId>, placements: &mut Vec<Placement>) {
+    pub(super) fn place_launches(&mut self, changed: &BTreeSet<NodeId>, placements: &mut Vec<Placement>) {
         let mut fronts: BinaryHeap<_> =
             self.launches.lines.keys().filter_map(|shape| self.launches.front(shape)).collect();
         while let Some(Reverse((_, id))) = fronts.pop() {
@@ -71,7 +71,7 @@ impl Scheduler {
             let Some(line) = self.launches.lines.get_mut(&shape) else { continue };
             let takes =
                 |&id: &NodeId| self.nodes.fits(id, size, needs) && shape.is_welcome_on(&self.nodes[id]);
-            if line.blocked && !freed.iter().any(takes) {
+            if line.blocked && !changed.iter().any(takes) {
                 continue;
             }
             let Some(&node) = self.nodes.roomiest(size, needs, 1, |node| shape.is_welcome_on(node)).first()

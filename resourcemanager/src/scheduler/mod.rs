@@ -138,12 +138,12 @@ impl Scheduler {
 
     /// Places all that fits. `None` if neither room nor demand has changed since the last pass.
     pub fn pass(&mut self) -> Option<Vec<Placement>> {
-        let freed = self.nodes.take_freed();
-        if !std::mem::take(&mut self.demand_changed) && freed.is_empty() {
+        let changed = self.nodes.take_changed();
+        if !std::mem::take(&mut self.demand_changed) && changed.is_empty() {
             return None;
         }
         let mut placements = Vec::new();
-        self.place_launches(&freed, &mut placements);
+        self.place_launches(&changed, &mut placements);
         self.place_tasks(&mut placements);
         Some(placements)
     }

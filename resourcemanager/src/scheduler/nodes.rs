@@ -15,6 +15,7 @@ pub struct NodeId(pub u32);
 /// What a node offers.
 #[derive(Clone, Default)]
 pub struct Offer {
+    pub name: String,
     pub host: String,
     pub rack: String,
     pub capacity: Resources,
@@ -56,6 +57,12 @@ impl Node {
         let mut free = self.offer.capacity.clone();
         free -= &self.allocated;
         free
+    }
+
+    pub fn room_beside_masters(&self) -> Resources {
+        let mut room = self.offer.capacity.clone();
+        room -= &self.masters;
+        room
     }
 
     /// Whether the node takes new containers of such an application.
@@ -137,8 +144,8 @@ pub struct Nodes {
     by_rack: BTreeMap<String, BTreeSet<NodeId>>,
     /// The capacity of the open nodes.
     total: Resources,
-    /// Nodes that gained room since the last pass.
-    freed: BTreeSet<NodeId>,
+    /// Nodes that gained room, opened or closed since the last pass.
+    changed: BTreeSet<NodeId>,
 }
 
 impl Index<NodeId> for Nodes {
@@ -152,6 +159,10 @@ impl Index<NodeId> for Nodes {
 impl Nodes {
     pub fn total(&self) -> &Resources {
         &self.total
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.iter()
     }
 
     /// Adds a node that offers nothing yet.
@@ -178,7 +189,7 @@ impl Nodes {
         self.by_host.entry(node.offer.host.clone()).or_default().insert(id);
         self.by_rack.entry(node.offer.rack.clone()).or_default().insert(id);
         self.total += &node.offer.capacity;
-        self.freed.insert(id);
+        self.changed.insert(id);
     }
 
     /// Keeps new containers off a node. Those that it has stay on the books.
@@ -187,6 +198,8 @@ impl Nodes {
         let Some(pool) = node.pool.take() else { return };
         self.pools[pool].rooms.remove(&node.room(id));
         self.total -= &node.offer.capacity;
+        // An ask that held out for this node may now take one that it avoids.
+        self.changed.insert(id);
         for (places, place) in [(&mut self.by_host, &node.offer.host), (&mut self.by_rack, &node.offer.rack)]
         {
             if places.get_mut(place).is_some_and(|nodes| nodes.remove(&id) && nodes.is_empty()) {
@@ -207,7 +220,7 @@ impl Nodes {
     }
 
     pub(super) fn unbook(&mut self, id: ContainerId, container: &Container) {
-        self.freed.insert(container.node);
+        self.changed.insert(container.node);
         self.reindex(container.node, |node| {
             node.containers.remove(&id);
             node.allocated -= &container.size;
@@ -231,8 +244,8 @@ impl Nodes {
         }
     }
 
-    pub(super) fn take_freed(&mut self) -> BTreeSet<NodeId> {
-        std::mem::take(&mut self.freed)
+    pub(super) fn take_changed(&mut self) -> BTreeSet<NodeId> {
+        std::mem::take(&mut self.changed)
     }
 
     pub(super) fn fits(&self, id: NodeId, size: &Resources, needs: &Needs) -> bool {

@@ -119,7 +119,7 @@ impl Scheduler {
         let mut room = node.free();
         room += &container.size;
         let wanted_here = match taker.wish {
-            Wish::Task(demand) => demand.allows(&node.offer),
+            Wish::Task(demand) => demand.allows(&node.offer, &self.nodes, taker.needs),
             Wish::Launch(shape) => shape.is_welcome_on(node),
         };
         wanted_here && node.is_open_to(taker.needs) && room.covers(taker.size())

@@ -8,41 +8,9 @@ use ryarn_proto::{ApplicationId, ApplicationState, FinalStatus, Resources};
 use super::peers::FakeNode;
 use super::world::{EXPIRY, World, node, submission};
 use crate::cluster::Event;
-use crate::scheduler::{Container, MASTER_SEQUENCE, NodeId, Role, Status};
+use crate::scheduler::MASTER_SEQUENCE;
 
 const NODES: [&str; 3] = ["a", "b", "c"];
-
-fn total<'a>(containers: impl Iterator<Item = &'a Container>) -> Resources {
-    containers.fold(Resources::default(), |mut sum, container| {
-        sum += &container.size;
-        sum
-    })
-}
-
-/// Recomputes the totals from the containers.
-fn audit(world: &World) {
-    let scheduler = &world.cluster.scheduler;
-    for node in (0..world.cluster.members.len() as u32).map(NodeId) {
-        let books = &scheduler.nodes[node];
-        let here = || scheduler.containers().iter().filter(|(_, container)| container.node == node);
-        assert_eq!(books.containers, here().map(|(&id, _)| id).collect::<BTreeSet<_>>());
-        assert_eq!(books.allocated, total(here().map(|(_, container)| container)));
-        // A late start is stopped when it is reported, unless a restart comes first and adopts it.
-        let wanted = (here().filter(|(id, _)| !world.late_starts.contains(id)))
-            .map(|(_, container)| container)
-            .filter(|container| !matches!(container.status, Status::Stopping(_)));
-        assert!(books.offer.capacity.covers(&total(wanted)), "a node is over-committed");
-    }
-    for &id in world.cluster.live.keys() {
-        let all = || scheduler.containers_of(id).map(|(_, container)| container);
-        let tenant = scheduler.tenant(id);
-        assert_eq!((tenant.containers as usize, &tenant.allocated), (all().count(), &total(all())));
-        assert_eq!(tenant.held, total(all().filter(|container| container.role == Role::Task)));
-        let masters =
-            all().filter(|it| matches!(it.role, Role::Master { .. }) && it.status == Status::Running);
-        assert!(masters.count() <= 1, "{id} has two masters");
-    }
-}
 
 fn disturb(world: &mut World, random: &mut Rng) {
     let name = NODES[random.usize(..NODES.len())];
@@ -84,7 +52,7 @@ fn run(seed: u64) -> BTreeMap<ApplicationId, (ApplicationState, FinalStatus)> {
     let mut world = World::with(NODES.map(|name| node(name, random.u64(1024..4096), random.u64(1..=3))));
     let (mut acknowledged, mut ended) = (BTreeSet::new(), BTreeMap::new());
     let mut check = |world: &World| {
-        audit(world);
+        world.cluster.audit();
         acknowledged.extend(world.cluster.application_ids(None).filter(|&id| world.cluster.is_saved(id)));
         for &id in &acknowledged {
             let view = world.cluster.application(id).expect("an acknowledged application was forgotten");
@@ -110,12 +78,12 @@ fn run(seed: u64) -> BTreeMap<ApplicationId, (ApplicationState, FinalStatus)> {
         world.tick();
         world.finish_work();
         check(&world);
-        if world.cluster.live.is_empty() && world.running().is_empty() {
+        if world.cluster.is_idle() && world.running().is_empty() {
             break;
         }
     }
     assert_eq!(world.cluster.live.keys().next(), None, "an application never ended");
-    assert!(world.running().is_empty() && world.cluster.scheduler.containers().is_empty());
+    assert!(world.running().is_empty() && world.cluster.is_idle());
     assert!(world.nodes.values().all(|node| node.applications.is_empty()), "scratch files are left");
     ended
 }

@@ -21,6 +21,8 @@ pub struct FakeNode {
     pub wire: Option<Wire<ToNode, FromNode>>,
     pub running: BTreeMap<ContainerId, Resources>,
     pub applications: BTreeSet<ApplicationId>,
+    /// The epoch and the registration number of the grants that it accepts.
+    pub terms: Option<(u64, u64)>,
     ended: BTreeSet<ContainerId>,
     unacknowledged: BTreeMap<ContainerId, Completion>,
 }
@@ -32,7 +34,7 @@ impl FakeNode {
 
     /// Opens a new stream, and returns its first message.
     pub fn connect(&mut self) -> FromNode {
-        self.wire = Some(Wire::default());
+        (self.wire, self.terms) = (Some(Wire::default()), None);
         let live = |(&id, size): (&ContainerId, &Resources)| LiveContainer {
             id: Some(id),
             size: Some(size.clone()),
@@ -67,6 +69,7 @@ impl FakeNode {
     }
 
     pub fn hear(&mut self, message: ToNode) {
+        self.terms = message.welcome.map(|it| (it.epoch, it.registration_number)).or(self.terms);
         for start in message.starts {
             self.start(start.container.unwrap(), start.size.unwrap());
         }

@@ -48,15 +48,12 @@ pub struct World {
     pub nodes: BTreeMap<String, FakeNode>,
     pub masters: BTreeMap<AttemptId, FakeMaster>,
     pub cleanups: Vec<ContainerId>,
-    /// Containers that were started after the ResourceManager had given their room up.
-    pub late_starts: Vec<ContainerId>,
     jobs: BTreeMap<ApplicationId, Job>,
     writing: Option<Batch>,
 }
 
 fn start(now: u64, disk: &mut Snapshot) -> Cluster {
-    disk.epoch += 1;
-    disk.cluster_timestamp += 1;
+    disk.begin_epoch(now);
     let settings =
         Settings { owner: "owner".into(), node_expiry_millis: EXPIRY, max_finished_applications: 600 };
     Cluster::new(Now { monotonic: now, unix: now }, settings, disk.clone())
@@ -73,7 +70,6 @@ impl World {
             nodes: BTreeMap::new(),
             masters: BTreeMap::new(),
             cleanups: Vec::new(),
-            late_starts: Vec::new(),
             jobs: BTreeMap::new(),
             writing: None,
         };
@@ -196,14 +192,7 @@ impl World {
     /// These three each take one step, and say whether there was one to take.
     pub fn step_disk(&mut self) -> bool {
         let Some(batch) = self.writing.take() else { return false };
-        for (id, record) in batch.applications {
-            self.disk.applications.remove(&id);
-            self.disk.applications.extend(record.map(|record| (id, Ok(record))));
-        }
-        for (name, record) in batch.nodes {
-            self.disk.nodes.remove(&name);
-            self.disk.nodes.extend(record.map(|record| (name, record)));
-        }
+        self.disk.apply(batch);
         self.handle(Event::Stored).is_ok()
     }
 
@@ -231,9 +220,9 @@ impl World {
         if let Some(message) = wire.down.pop_front() {
             for grant in master.hear(message) {
                 let node = self.nodes.get_mut(&grant.access.unwrap().node.unwrap().name).unwrap();
-                node.start(grant.container.unwrap(), grant.size.unwrap());
-                let booked = self.cluster.scheduler.containers();
-                self.late_starts.extend(grant.container.filter(|id| !booked.contains_key(id)));
+                if node.terms == Some((grant.container.unwrap().epoch(), grant.registration_number)) {
+                    node.start(grant.container.unwrap(), grant.size.unwrap());
+                }
             }
         } else if let Some(message) = wire.up.pop_front() {
             self.handle(Event::MasterSaid(attempt, message)).unwrap();
