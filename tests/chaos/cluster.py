@@ -6,6 +6,7 @@ import subprocess
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from signal import Signals
 from typing import Any
 
 from hosts import Host, make_bridge
@@ -36,25 +37,28 @@ class Daemon:
         self.host = host
         self._argv = host.inside(ryarn, command, "--config", config)
         self._log = log
-        self.process: subprocess.Popen[bytes] | None = None
-        """None while it is meant to be down."""
+        self._start()
 
-    def start(self) -> None:
+    def _start(self) -> None:
         with self._log.open("ab") as log:
-            self.process = subprocess.Popen(self._argv, stdout=log, stderr=log)
+            self._process = subprocess.Popen(self._argv, stdout=log, stderr=log)
+        self.must_run = True
 
-    def kill(self) -> None:
-        if self.process:
-            self.process.kill()
-            self.process.wait()
-            self.process = None
+    def end(self, signal: Signals) -> None:
+        self.must_run = False
+        self._process.send_signal(signal)
 
-    def has_exited(self) -> bool:
-        return self.process is not None and self.process.poll() is not None
+    def restart(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        self._start()
+
+    def has_given_up(self) -> bool:
+        return self.must_run and self._process.poll() is not None
 
 
 class Cluster:
-    """Keeps its configuration and the daemons' logs in `folder`."""
+    """Starts at once, and keeps its configuration and the daemons' logs in `folder`."""
 
     def __init__(self, ryarn: Path, folder: Path) -> None:
         self._ryarn = ryarn
@@ -64,7 +68,7 @@ class Cluster:
         make_bridge()
         self.hosts = {
             name: Host(name, number, mount_point)
-            for number, name in enumerate((*NODES, MANAGER), start=1)
+            for number, name in enumerate((MANAGER, *NODES), start=1)
         }
         init: list[str | Path] = [ryarn, "init", self._configs, f"--nodes={len(NODES)}"]
         subprocess.run(
@@ -82,11 +86,6 @@ class Cluster:
                 settings |= {"memory": "1g", "vcores": 1}
             _configure(config, settings)
             self.daemons[name] = Daemon(ryarn, command, config, host, folder / f"{name}.log")
-
-    def start(self) -> None:
-        for daemon in reversed(self.daemons.values()):
-            daemon.start()
-        wait_until_none(self.unready_nodes)
 
     def client(self, *arguments: str | Path) -> list[str | Path]:
         return [self._ryarn, "--config", self._configs / "client.toml", *arguments]
@@ -111,7 +110,7 @@ class Cluster:
 
     def require_daemons(self) -> None:
         for name, daemon in self.daemons.items():
-            if daemon.has_exited():
+            if daemon.has_given_up():
                 raise Failure(f"the daemon of {name} exited by itself")
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from random import Random
-from signal import SIGCONT, SIGKILL, SIGSTOP, Signals
+from signal import SIGCONT, SIGKILL, SIGSTOP, SIGTERM, Signals
 from typing import NamedTuple
 
 from cluster import MANAGER, NODES, Cluster, Daemon
@@ -24,6 +24,9 @@ Fault = Callable[[Cluster, Random], Wound | None]
 TASK, MASTER, KEEPER = "mr-worker", "mr-master", "keeper"
 NODEMANAGER, RESOURCEMANAGER = "nodemanager", "resourcemanager"
 
+STOP_NODEMANAGER = "stop a NodeManager cleanly"
+FILL_STORE = "fill the ResourceManager's disk"
+
 
 def _signal(pids: Iterable[int], signal: Signals) -> bool:
     """Says whether any of them was still there. A run is too short for a pid to be used twice."""
@@ -41,7 +44,7 @@ def _thaw(pids: list[int]) -> bool:
 
 
 def _restart(daemon: Daemon) -> bool:
-    daemon.start()
+    daemon.restart()
     return True
 
 
@@ -64,14 +67,16 @@ def _signal_one(signal: Signals, command: str, cluster: Cluster, rng: Random) ->
 
 
 def _live_daemon(names: Iterable[str], cluster: Cluster, rng: Random) -> Daemon | None:
-    live = [cluster.daemons[name] for name in names if cluster.daemons[name].process]
+    live = [cluster.daemons[name] for name in names if cluster.daemons[name].must_run]
     return rng.choice(live) if live else None
 
 
-def _kill_daemon(names: Iterable[str], cluster: Cluster, rng: Random) -> Wound | None:
+def _end_daemon(
+    signal: Signals, names: Iterable[str], cluster: Cluster, rng: Random
+) -> Wound | None:
     if not (daemon := _live_daemon(names, cluster, rng)):
         return None
-    daemon.kill()
+    daemon.end(signal)
     return Wound(daemon.host.name, partial(_restart, daemon))
 
 
@@ -88,7 +93,7 @@ def _crash_host(cluster: Cluster, rng: Random) -> Wound | None:
     if not (daemon := _live_daemon(NODES, cluster, rng)):
         return None
     _signal(_freeze_whole(daemon.host), SIGKILL)
-    daemon.kill()
+    daemon.end(SIGKILL)
     return Wound(daemon.host.name, partial(_restart, daemon))
 
 
@@ -109,6 +114,20 @@ def _fill_disk(cluster: Cluster, rng: Random) -> Wound | None:
         return True
 
     return Wound(f"{host.name}, {spare_bytes} bytes left", heal)
+
+
+def _fill_store(cluster: Cluster, rng: Random) -> Wound | None:
+    daemon = _live_daemon([MANAGER], cluster, rng)
+    if not (daemon and daemon.host.fill_disk(spare_bytes=0)):
+        return None
+    # One that cannot store what it promises is right to exit.
+    daemon.must_run = False
+
+    def heal() -> bool:
+        daemon.host.free_disk()
+        return _restart(daemon)
+
+    return Wound(MANAGER, heal)
 
 
 def _cut(host: Host, peers: dict[str, str], rng: Random) -> Wound:
@@ -135,8 +154,9 @@ FAULTS: dict[str, Fault] = {
     "kill a task": partial(_signal_one, SIGKILL, TASK),
     "kill a master": partial(_signal_one, SIGKILL, MASTER),
     "kill a keeper or supervisor": partial(_signal_one, SIGKILL, KEEPER),
-    "kill a NodeManager": partial(_kill_daemon, NODES),
-    "kill the ResourceManager": partial(_kill_daemon, [MANAGER]),
+    "kill a NodeManager": partial(_end_daemon, SIGKILL, NODES),
+    STOP_NODEMANAGER: partial(_end_daemon, SIGTERM, NODES),
+    "kill the ResourceManager": partial(_end_daemon, SIGKILL, [MANAGER]),
     "kill all on a node": _crash_host,
     "freeze a task": partial(_signal_one, SIGSTOP, TASK),
     "freeze a master": partial(_signal_one, SIGSTOP, MASTER),
@@ -144,6 +164,7 @@ FAULTS: dict[str, Fault] = {
     "freeze the ResourceManager": partial(_signal_one, SIGSTOP, RESOURCEMANAGER),
     "freeze all on a node": _freeze_host,
     "fill a node's disk": _fill_disk,
+    FILL_STORE: _fill_store,
     "isolate a node": partial(_isolate, NODES),
     "isolate the ResourceManager": partial(_isolate, (MANAGER,)),
     "cut one link": _cut_link,

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from random import Random
 
 from cluster import NODE_EXPIRY_SECONDS
-from faults import FAULTS
+from faults import FAULTS, FILL_STORE, STOP_NODEMANAGER
 from job import Phase, Stage
 from workloads import MAPS, WORKLOADS, Workload
 
@@ -60,20 +60,18 @@ def draw(rng: Random) -> Plan:
         key: value for group in VARIATIONS if rng.random() < 0.3 for key, value in group.items()
     }
     stages = sorted(_stage(WORKLOADS[name], rng) for _ in range(rng.randint(1, MOST_FAULTS)))
+    # A ResourceManager with a full disk may refuse the next job of a chain.
+    faults = [fault for fault in FAULTS if fault != FILL_STORE or WORKLOADS[name].jobs == 1]
     blows: list[Blow] = []
     for stage in stages:
-        fault = rng.choice(list(FAULTS))
+        fault = rng.choice(faults)
         delay = 0 if stage.phase == Phase.COMMIT else rng.choice([0, rng.uniform(0, 0.03)])
         if blows and rng.random() < 0.3:
             # While the cluster recovers from the blow before.
             stage, delay = blows[-1].stage, rng.uniform(0, min(blows[-1].length, 3) + 0.1)
         elif stage.phase == Phase.START or stage.tasks == MAPS:
             delay = rng.uniform(0, 0.2)
-        # No job can end without its ResourceManager, nor surely with two nodes out of three gone.
-        may_last = "ResourceManager" not in fault and all(
-            blow.length != UNTIL_THE_END for blow in blows
-        )
-        blows.append(Blow(fault, stage, delay, _length(may_last, rng)))
+        blows.append(Blow(fault, stage, delay, _length(_may_last(fault, blows), rng)))
     return Plan(name, variations, tuple(blows))
 
 
@@ -88,6 +86,12 @@ def _stage(workload: Workload, rng: Random) -> Stage:
         shuffle = Stage(job, Phase.MAP, MAPS)
         stages += [shuffle, *[Stage(job, Phase.REDUCE, rng.randint(1, workload.reduces))] * 2]
     return rng.choice(stages)
+
+
+def _may_last(fault: str, earlier: list[Blow]) -> bool:
+    """A job can spare one node, but waits for its ResourceManager and for a node that restarts."""
+    is_first = all(blow.length != UNTIL_THE_END for blow in earlier)
+    return is_first and "ResourceManager" not in fault and fault != STOP_NODEMANAGER
 
 
 def _length(may_last: bool, rng: Random) -> float:

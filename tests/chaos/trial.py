@@ -34,7 +34,7 @@ class Trial:
 
     def run(self) -> None:
         try:
-            self._cluster.start()
+            wait_until_none(self._cluster.unready_nodes)
             if self._order.expected is None:
                 for name in WORKLOADS:
                     self.outcome.digests[name] = self._run_job(plan.Plan(name))
