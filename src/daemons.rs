@@ -14,6 +14,9 @@ use tracing::Level;
 use crate::layout::{self, CLIENT_FILE, RESOURCEMANAGER_FILE};
 use crate::{failed, refused};
 
+/// The `restart_grace` of a node whose containers are to end with its process, even if that is killed.
+pub const NO_GRACE: &str = "0s";
+
 /// SIGINT and SIGTERM, caught from the moment that this is made.
 pub struct StopSignals([Signal; 2]);
 
@@ -49,8 +52,9 @@ fn start_resourcemanager(file: &Path) -> Result<ResourceManager, Error> {
     ResourceManager::start(&config, Lifespan::Durable).with_context(|| cannot_start(file)).map_err(refused)
 }
 
-async fn start_node(file: &Path) -> Result<NodeManager, Error> {
-    let config = ryarn_nodemanager::Config::load(file).map_err(refused)?;
+async fn start_node(file: &Path, restart_grace: Option<&str>) -> Result<NodeManager, Error> {
+    let mut config = ryarn_nodemanager::Config::load(file).map_err(refused)?;
+    config.restart_grace = restart_grace.map(String::from).or(config.restart_grace);
     NodeManager::start(config).await.with_context(|| cannot_start(file)).map_err(refused)
 }
 
@@ -77,7 +81,7 @@ pub fn resourcemanager(file: &Path) -> Result<ExitCode, Error> {
 /// A signal leaves the containers running, for the next NodeManager to adopt.
 pub fn nodemanager(file: &Path) -> Result<ExitCode, Error> {
     host(Level::INFO, async |mut signals| {
-        let node = start_node(file).await?;
+        let node = start_node(file, None).await?;
         tokio::select! {
             () = signals.received() => {}
             () = node.registered() => {
@@ -90,7 +94,7 @@ pub fn nodemanager(file: &Path) -> Result<ExitCode, Error> {
     })
 }
 
-/// A signal ends the containers too. Their applications get new masters at the next start.
+/// However it ends, the containers end too. Their applications get new masters at the next start.
 pub fn up(dir: &Path) -> Result<ExitCode, Error> {
     let node_files = node_files(dir)
         .with_context(|| format!("{0} holds no cluster; make one with `ryarn init {0}`", dir.display()))
@@ -100,7 +104,7 @@ pub fn up(dir: &Path) -> Result<ExitCode, Error> {
         let mut nodes = Vec::new();
         let serve = async {
             for file in &node_files {
-                nodes.push(start_node(file).await?);
+                nodes.push(start_node(file, Some(NO_GRACE)).await?);
             }
             for node in &nodes {
                 node.registered().await;

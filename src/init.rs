@@ -106,9 +106,10 @@ fn refuse_to_overwrite(dir: &Path) -> anyhow::Result<()> {
 
 /// One node's `memory` and `vcores`, when `nodes` of them run here.
 fn share_of_this_machine(nodes: u16) -> anyhow::Result<(String, f64)> {
-    let memory_mib = (nix::sys::sysinfo::sysinfo()?.ram_total() >> 20) * 4 / 5 / u64::from(nodes);
+    let memory = ryarn_nodemanager::default_memory_bytes().context("cannot tell this machine's memory")?;
+    let memory_mib = (memory >> 20) / u64::from(nodes);
     let cores = std::thread::available_parallelism()?.get() / usize::from(nodes);
-    Ok((format!("{}m", memory_mib.max(LEAST_NODE_MEMORY_MIB)), cores.max(1) as f64))
+    Ok((format!("{}m", memory_mib.max(LEAST_NODE_MEMORY_MIB.min(memory >> 20))), cores.max(1) as f64))
 }
 
 /// Loopback ports that are free now, and that the kernel will not hand to an outgoing connection while the

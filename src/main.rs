@@ -90,7 +90,7 @@ fn run_job(command: ryarn_mapreduce::cli::Command, config: Option<&Path>) -> Res
         return Ok(ryarn_mapreduce::cli::run(command, || Ok(cluster)));
     }
     // The cluster starts while the job is planned.
-    let mut embedded = Embedded::spawn()?;
+    let embedded = Embedded::spawn()?;
     let exit_code = ryarn_mapreduce::cli::run(command, || embedded.ready());
     embedded.finish();
     Ok(exit_code)

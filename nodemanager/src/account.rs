@@ -136,7 +136,7 @@ impl Policy {
 }
 
 /// The account that the daemon runs under.
-pub fn own_entry() -> Option<User> {
+fn own_entry() -> Option<User> {
     User::from_uid(Uid::effective()).ok().flatten()
 }
 

@@ -42,8 +42,8 @@ pub struct Config {
     pub cache_size: Option<String>,
     /// How long logs are kept after their application ends. Default: `7days`.
     pub log_retention: Option<String>,
-    /// How long containers go on without their NodeManager, waiting for the next to adopt them. With `0s`
-    /// they end when it does. Default: `10min`.
+    /// How long containers go on without their NodeManager, waiting for the next to adopt them. After a clean
+    /// stop the ResourceManager waits as long. With `0s` they end when it does. Default: `10min`.
     pub restart_grace: Option<String>,
     /// Lets a daemon that is not root serve users other than the cluster's owner. All then share its
     /// account, and can read each other's files and the node's keys. Default: `false`.
@@ -65,7 +65,7 @@ impl Config {
         let memory = match &self.memory {
             Some(written) => size("memory", written)?,
             None => {
-                machine::memory_bytes().context("cannot tell this machine's memory; set `memory`")? / 5 * 4
+                machine::default_memory_bytes().context("cannot tell this machine's memory; set `memory`")?
             }
         };
         let vcores = self.vcores.unwrap_or_else(|| machine::cores() as f64);

@@ -14,12 +14,13 @@ use ryarn_storage::failed_to;
 use tokio::sync::{broadcast, mpsc, oneshot, watch};
 use tokio::task::{JoinHandle, JoinSet};
 
-use crate::account::{Accounts, Policy, own_entry};
+use crate::account::{Accounts, Policy};
 use crate::chores::Chores;
 use crate::config::Config;
-use crate::driver::{Driver, Tools};
+use crate::driver::{Driver, Input, Tools};
 use crate::handle::Handle;
 use crate::layout::Layout;
+use crate::lifecycle::Event;
 use crate::link::Link;
 use crate::localize::{Cache, Localizer, Sources};
 use crate::service::Service;
@@ -27,6 +28,7 @@ use crate::shuffle::Shuffle;
 use crate::{logs, machine};
 
 const QUEUE_LENGTH: usize = 1024;
+const ANNOUNCEMENT_PATIENCE: Duration = Duration::from_secs(5);
 /// The node's token lives only in its memory, beside the key that signs it, so expiry would guard nothing.
 const NODE_TOKEN_LIFETIME: Duration = Duration::MAX;
 
@@ -37,6 +39,7 @@ pub struct NodeManager {
     background: JoinSet<()>,
     driver: JoinHandle<()>,
     stop_containers: oneshot::Sender<bool>,
+    restart_grace: Duration,
     lock: File,
 }
 
@@ -60,14 +63,13 @@ impl NodeManager {
         })?;
 
         let policy = Policy::new(config.serve_other_users.unwrap_or(false));
-        let likely_owner = || own_entry().map(|entry| entry.name).unwrap_or_default();
         let (name, host) = (config.name.clone(), config.host.clone());
         let description = Registration {
             address: Some(NodeAddress { name: name.clone(), host: host.clone(), port: bound.port().into() }),
             rack: config.rack().into(),
             capacity: Some(capacity),
             platform: Some(machine::platform()),
-            only_users: Vec::from_iter((policy == Policy::OwnerOnly).then(likely_owner)),
+            only_owner: policy == Policy::OwnerOnly,
             ..Registration::default()
         };
         let (inputs, driver_inputs) = mpsc::channel(QUEUE_LENGTH);
@@ -115,7 +117,7 @@ impl NodeManager {
                 tracing::error!("the node's server has failed: {error}");
             }
         });
-        Ok(Self { handle, background, driver, stop_containers, lock })
+        Ok(Self { handle, background, driver, stop_containers, restart_grace, lock })
     }
 
     /// Waits until the ResourceManager has welcomed the node.
@@ -134,13 +136,24 @@ impl NodeManager {
     }
 
     /// Stops the daemon. With `stop_containers`, every process that it started is gone and waited for when
-    /// this returns. Without, the containers go on for `restart_grace`, for the next daemon to adopt.
+    /// this returns. Without, the containers go on for `restart_grace`, for the next daemon to adopt, and
+    /// the ResourceManager is told to wait as long.
     pub async fn shutdown(mut self, stop_containers: bool) {
+        if !stop_containers && !self.restart_grace.is_zero() {
+            let _ = tokio::time::timeout(ANNOUNCEMENT_PATIENCE, self.announce_restart()).await;
+        }
         self.background.shutdown().await;
         let _ = self.stop_containers.send(stop_containers);
         let _ = self.driver.await;
         // Closing would not do: a child that another thread is starting holds a copy until it execs.
         let _ = self.lock.unlock();
+    }
+
+    /// Tells the ResourceManager, if it can be reached, which answers by ending the stream.
+    async fn announce_restart(&self) {
+        let mut registration = self.handle.registration.clone();
+        let _ = self.handle.driver.send(Input::Event(Event::Restarting(self.restart_grace))).await;
+        let _ = registration.wait_for(Option::is_none).await;
     }
 }
 

@@ -5,16 +5,17 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use ryarn_proto::{ApplicationId, ContainerId, FromNode, Registration};
+use ryarn_proto::{ApplicationId, Completion, ContainerId, FromNode, Registration};
 use tokio::sync::{broadcast, mpsc, oneshot};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::chores::Chores;
+use crate::disk;
 use crate::keeper::client::{Keeper, take_stock};
 use crate::keeper::protocol::{News, Order, Run};
 use crate::layout::Layout;
-use crate::lifecycle::{Effect, Event, Lifecycle, Presence, Refusal, Start};
+use crate::lifecycle::{Effect, Event, Lifecycle, Presence, Refusal, Start, may_be_the_disks_fault};
 use crate::localize::{Lease, Localized, Localizer};
 use crate::logs::Activity;
 
@@ -46,11 +47,20 @@ struct Holdings {
     /// Made by localizing, and given to the keeper when the core says so.
     run: Option<Run>,
     _leases: Vec<Lease>,
+    was_stopped: bool,
 }
 
 enum Finished {
     Localizing(ContainerId, anyhow::Result<Box<Localized>>),
     Removing(ApplicationId),
+    /// What is wrong with the disk, and the occasion for looking.
+    Checking(Option<String>, Occasion),
+}
+
+enum Occasion {
+    Routine,
+    NotLocalized(ContainerId, anyhow::Error),
+    Failed(News),
 }
 
 pub struct Driver {
@@ -62,6 +72,8 @@ pub struct Driver {
     resourcemanager: Option<mpsc::Sender<FromNode>>,
     holdings: HashMap<ContainerId, Holdings>,
     tasks: JoinSet<Finished>,
+    /// Absent while the routine check is under way.
+    check_disk_at: Option<Instant>,
 }
 
 impl Driver {
@@ -78,8 +90,11 @@ impl Driver {
             resourcemanager: None,
             holdings,
             tasks: JoinSet::new(),
+            check_disk_at: None,
         };
         driver.handle(recovered);
+        // Before the first registration, so that a node with a bad disk is given nothing.
+        driver.hear_check(disk::check(&driver.tools.layout), Occasion::Routine);
         Ok(driver)
     }
 
@@ -111,6 +126,10 @@ impl Driver {
                     if let Ok(finished) = finished {
                         self.hear_task(finished);
                     }
+                }
+                () = sleep_until(self.check_disk_at.unwrap_or(self.born)), if self.check_disk_at.is_some() => {
+                    self.check_disk_at = None;
+                    self.check_disk(Occasion::Routine);
                 }
                 input = inputs.recv() => match input {
                     Some(input) => self.take(input),
@@ -145,6 +164,19 @@ impl Driver {
         if let Some(container) = news.wrote {
             let _ = self.tools.log_activity.send(Activity::Wrote(container));
         }
+        let is_suspect = |exit: &Completion| {
+            let holdings = exit.container.and_then(|container| self.holdings.get(&container));
+            may_be_the_disks_fault(exit) && holdings.is_some_and(|holdings| !holdings.was_stopped)
+        };
+        if news.exit.as_ref().is_some_and(is_suspect) {
+            // While its files are still there.
+            self.check_disk(Occasion::Failed(news));
+        } else {
+            self.take_exit(news);
+        }
+    }
+
+    fn take_exit(&mut self, news: News) {
         self.sweep(&news);
         if let Some(exit) = news.exit {
             self.handle(Event::Exited(exit));
@@ -176,18 +208,53 @@ impl Driver {
     fn hear_task(&mut self, finished: Finished) {
         match finished {
             Finished::Removing(application) => self.handle(Event::Removed(application)),
-            Finished::Localizing(container, outcome) => {
-                let outcome = outcome.map_err(|error| format!("{error:#}")).map(|localized| {
-                    if let Some(holdings) = self.holdings.get_mut(&container) {
-                        *holdings = Holdings {
-                            localizing: None,
-                            run: Some(localized.run),
-                            _leases: localized.leases,
-                        };
-                    }
-                });
-                self.handle(Event::Localized(container, outcome));
+            Finished::Localizing(container, Ok(localized)) => {
+                if let Some(holdings) = self.holdings.get_mut(&container) {
+                    let Localized { run, leases } = *localized;
+                    *holdings = Holdings { run: Some(run), _leases: leases, ..Holdings::default() };
+                }
+                self.handle(Event::Localized(container, Ok(())));
             }
+            Finished::Localizing(container, Err(error)) => {
+                self.check_disk(Occasion::NotLocalized(container, error))
+            }
+            Finished::Checking(trouble, occasion) => self.hear_check(trouble, occasion),
+        }
+    }
+
+    fn check_disk(&mut self, occasion: Occasion) {
+        let layout = self.tools.layout.clone();
+        self.tasks.spawn_blocking(move || {
+            let trouble = disk::check(&layout).or_else(|| match &occasion {
+                Occasion::NotLocalized(_, error) => disk::trouble_in(error, &layout),
+                Occasion::Routine | Occasion::Failed(_) => None,
+            });
+            Finished::Checking(trouble, occasion)
+        });
+    }
+
+    fn hear_check(&mut self, trouble: Option<String>, occasion: Occasion) {
+        let was_healthy = self.core.is_healthy();
+        match &trouble {
+            Some(trouble) if was_healthy => tracing::warn!("the node is unhealthy: {trouble}"),
+            None if !was_healthy => tracing::info!("the node is healthy again"),
+            _ => {}
+        }
+        // In between, an application that is ending needs its cached files to clean up.
+        if trouble.is_some() && (was_healthy || self.core.is_vacant()) {
+            self.tools.localizer.cache.trim_to(0);
+        }
+        let pause = if trouble.is_some() { disk::CHECK_WHEN_UNHEALTHY } else { disk::CHECK_WHEN_HEALTHY };
+        if self.check_disk_at.is_some() || matches!(occasion, Occasion::Routine) {
+            self.check_disk_at = Some(Instant::now() + pause);
+        }
+        self.handle(Event::Checked(trouble));
+        match occasion {
+            Occasion::Routine => {}
+            Occasion::NotLocalized(container, error) => {
+                self.handle(Event::Localized(container, Err(format!("{error:#}"))));
+            }
+            Occasion::Failed(news) => self.take_exit(news),
         }
     }
 
@@ -204,7 +271,7 @@ impl Driver {
                     let run = self.holdings.get_mut(&container).and_then(|holdings| holdings.run.take());
                     self.keeper.send(&Order { run, ..Order::default() });
                 }
-                Effect::Stop(verdict) => self.keeper.send(&Order { stop: Some(verdict), ..Order::default() }),
+                Effect::Stop(verdict) => self.stop(verdict),
                 Effect::Release(container) => self.release(container),
                 Effect::Remove(application) => self.remove(application),
             }
@@ -217,6 +284,13 @@ impl Driver {
             async move { Finished::Localizing(container, localizer.localize(start).await.map(Box::new)) };
         self.holdings
             .insert(container, Holdings { localizing: Some(self.tasks.spawn(task)), ..Holdings::default() });
+    }
+
+    fn stop(&mut self, verdict: Completion) {
+        if let Some(holdings) = verdict.container.and_then(|container| self.holdings.get_mut(&container)) {
+            holdings.was_stopped = true;
+        }
+        self.keeper.send(&Order { stop: Some(verdict), ..Order::default() });
     }
 
     fn release(&mut self, container: ContainerId) {

@@ -16,13 +16,13 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+pub use ryarn_proto::folders::PASSAGE;
+use ryarn_proto::folders::create_passage;
 use ryarn_proto::{ApplicationId, ContainerId};
 use ryarn_storage::failed_to;
 
 /// The mode of a folder that only its owner may use.
 pub const PRIVATE: u32 = 0o700;
-/// The mode of a folder that anyone may pass through, but only its owner may list.
-pub const PASSAGE: u32 = 0o711;
 /// How the names of working folders start.
 pub const WORK_PREFIX: &str = "work-";
 /// The folder, in a working folder, that holds the launch's secrets.
@@ -38,9 +38,8 @@ impl Layout {
     /// Makes the state folder and its fixed parts, where they are missing.
     pub fn create(root: &Path) -> io::Result<Self> {
         let layout = Self { root: std::path::absolute(root)? };
-        let missing = Vec::from_iter(layout.root.ancestors().take_while(|folder| !folder.exists()));
-        for folder in missing.into_iter().rev().chain([&*layout.caches(), &*layout.applications()]) {
-            ensure_folder(folder, PASSAGE)?;
+        for folder in [layout.caches(), layout.applications()] {
+            create_passage(&folder).map_err(failed_to("create", &folder))?;
         }
         ensure_folder(&layout.private(), PRIVATE)?;
         ensure_folder(&layout.all_logs(), PRIVATE)?;

@@ -1,5 +1,6 @@
 //! The stream to the ResourceManager, opened again whenever it breaks.
 
+use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use ryarn_proto::channel::{Channel, describe};
@@ -13,7 +14,8 @@ use crate::driver::Input;
 use crate::lifecycle::Event;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
-const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+/// Short, because a ResourceManager that has restarted can grant nothing until its nodes are back.
+const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 /// One message may carry many launches.
 const MAX_MESSAGE_BYTES: usize = 64 << 20;
 
@@ -31,19 +33,18 @@ pub struct Link {
 
 impl Link {
     /// Keeps the node attached, until the driver is gone.
-    pub async fn run(mut self) {
+    pub async fn run(self) {
         let mut pause = SHORTEST_PAUSE;
         let mut last_cause = String::new();
         loop {
             let opened = Instant::now();
-            let outcome = self.attach().await;
+            let Err(end) = self.attach().await;
             let was_welcomed = self.registration.send_replace(None).is_some();
             if self.driver.send(Input::Event(Event::Detached)).await.is_err() {
                 return;
             }
-            if let Err(cause) = outcome.map_err(|status| describe(&status))
-                && (was_welcomed || cause != last_cause)
-            {
+            let cause = describe(&end);
+            if was_welcomed || cause != last_cause {
                 tracing::warn!("no stream to the ResourceManager at {}: {cause}; trying again", self.address);
                 last_cause = cause;
             }
@@ -55,8 +56,8 @@ impl Link {
         }
     }
 
-    /// Runs one stream. It returns `Ok` to have the node register again.
-    async fn attach(&mut self) -> Result<(), Status> {
+    /// Runs one stream, to its end.
+    async fn attach(&self) -> Result<Infallible, Status> {
         let (reports, outgoing) = mpsc::channel(1);
         self.tell(Input::Attach(self.description.clone(), reports)).await?;
         let mut client = self.resourcemanager.clone().max_decoding_message_size(MAX_MESSAGE_BYTES);
@@ -65,12 +66,6 @@ impl Link {
             let welcome = orders.welcome.clone();
             if let Some(Welcome { owner, .. }) = &welcome {
                 self.owner.send_replace(Some(owner.clone()));
-                // A node that serves only the owner has to guess the name for its first registration.
-                if let Some(only_user) = self.description.only_users.first_mut().filter(|name| *name != owner)
-                {
-                    only_user.clone_from(owner);
-                    return Ok(());
-                }
             }
             self.tell(Input::Event(Event::Ordered(orders))).await?;
             if let Some(Welcome { epoch, registration_number, .. }) = welcome {

@@ -8,7 +8,7 @@ use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity, Server, ServerTlsConfig};
-use tonic::{Request, Status};
+use tonic::{Code, Request, Status};
 
 use crate::{NodeAccess, NodeAddress};
 
@@ -117,6 +117,13 @@ pub fn bearer_token(metadata: &MetadataMap) -> Result<&str, Status> {
             other.unwrap_or("states none")
         ))),
     }
+}
+
+/// Whether the peer gave no answer, so that the same call may succeed later.
+pub fn is_connection_loss(status: &Status) -> bool {
+    // A connection that breaks during a call can have any code, but only local errors have a source.
+    matches!(status.code(), Code::Unavailable | Code::Cancelled)
+        || std::error::Error::source(status).is_some()
 }
 
 /// A status in words, with the deepest cause of a transport error.

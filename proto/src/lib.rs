@@ -5,6 +5,7 @@ pub mod channel;
 pub mod config;
 pub mod container_env;
 pub mod exit_status;
+pub mod folders;
 pub mod hash;
 mod ids;
 mod platform;

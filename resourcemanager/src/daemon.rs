@@ -1,6 +1,7 @@
 //! Starting and stopping the ResourceManager.
 
 use std::fs::{self, DirBuilder};
+use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -8,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
 use ryarn_proto::channel;
+use ryarn_proto::folders::create_passage;
 use ryarn_proto::token::Key;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -41,6 +43,13 @@ fn read(key: &str, path: &Path) -> anyhow::Result<String> {
     fs::read_to_string(path).with_context(|| format!("cannot read `{key}`, {}", path.display()))
 }
 
+/// Makes a folder for this user alone. Those above it stay open, because a node's folder may lie there too.
+fn create_closed(folder: &Path) -> io::Result<()> {
+    let folder = std::path::absolute(folder)?;
+    create_passage(folder.parent().unwrap_or(&folder))?;
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)
+}
+
 impl ResourceManager {
     /// Recovers what was stored, and starts to serve. Needs a tokio runtime.
     pub fn start(config: &Config, lifespan: Lifespan) -> anyhow::Result<Self> {
@@ -57,7 +66,7 @@ impl ResourceManager {
 
         let state = &config.state_dir;
         let unusable = || format!("cannot use `state_dir`, {}", state.display());
-        DirBuilder::new().recursive(true).mode(0o700).create(state).with_context(unusable)?;
+        create_closed(state).with_context(unusable)?;
         let now = driver::unix_millis();
         let (store, snapshot) = match lifespan {
             Lifespan::Durable => {

@@ -141,7 +141,7 @@ impl Driver {
             }
             Effect::DismissNode(name) => {
                 self.nodes
-                    .close(&name, Status::unavailable("this node was silent for too long; register again"));
+                    .close(&name, Status::unavailable("this node was silent for too long, or is stopping"));
             }
             Effect::DismissMaster(attempt) => self.masters.close(&attempt, attempt_is_over(attempt)),
             Effect::Changed(id) => self.show(id),

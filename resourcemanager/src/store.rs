@@ -75,8 +75,9 @@ impl Store {
             }
             None => Starts::default(),
         };
-        let starts =
-            Starts { epoch: last.epoch + 1, cluster_timestamp: unix_millis.max(last.cluster_timestamp + 1) };
+        let mut snapshot = store.read(&last)?;
+        snapshot.begin_epoch(unix_millis);
+        let starts = Starts { epoch: snapshot.epoch, cluster_timestamp: snapshot.cluster_timestamp };
         store.db.insert(STARTS, encode(&starts))?;
         store.sync()?;
         if last.epoch == 0 {
@@ -84,7 +85,6 @@ impl Store {
                 File::open(folder.join(made))?.sync_all()?;
             }
         }
-        let snapshot = store.read(&starts)?;
         Ok((store, snapshot))
     }
 
@@ -105,7 +105,7 @@ impl Store {
                 snapshot.applications.insert(id, record);
             } else if let Some(name) = key.strip_prefix(NODE) {
                 match decode(&value) {
-                    Ok(registration) => drop(snapshot.nodes.insert(name.into(), registration)),
+                    Ok(record) => drop(snapshot.nodes.insert(name.into(), record)),
                     Err(cause) => {
                         tracing::warn!("node {name} counts as new; its record is unreadable: {cause}")
                     }
@@ -121,8 +121,7 @@ impl Store {
             .applications
             .iter()
             .map(|(id, record)| (format!("{APPLICATION}{id}"), record.as_ref().map(encode)));
-        let nodes =
-            batch.nodes.iter().map(|(name, record)| (format!("{NODE}{name}"), record.as_ref().map(encode)));
+        let nodes = batch.nodes.iter().map(|(name, record)| (format!("{NODE}{name}"), Some(encode(record))));
         let mut writes = sled::Batch::default();
         for (key, value) in applications.chain(nodes) {
             match value {
@@ -180,6 +179,33 @@ mod tests {
         assert_eq!(found.keys().copied().collect::<Vec<_>>(), [small, large, damaged]);
         assert_eq!(found[&large], Ok(record(large)));
         assert!(found[&damaged].is_err());
+    }
+
+    fn bytes_in(folder: &Path) -> u64 {
+        let size = |entry: fs::DirEntry| match entry.metadata() {
+            Ok(found) if found.is_dir() => bytes_in(&entry.path()),
+            found => found.map_or(0, |found| found.len()),
+        };
+        fs::read_dir(folder).unwrap().flatten().map(size).sum()
+    }
+
+    #[test]
+    fn the_files_level_off_when_old_records_are_pruned() {
+        const KEPT: u32 = 200;
+        let folder = tempfile::tempdir().unwrap();
+        let (mut store, _) = Store::open(folder.path(), 1).unwrap();
+        let id = |sequence| ApplicationId { cluster_timestamp: 1, sequence };
+        let record = ApplicationRecord { diagnostics: "x".repeat(2000), ..ApplicationRecord::default() };
+        let mut churn = |sequences: std::ops::Range<u32>| {
+            for first in sequences.step_by(50) {
+                let replace = |new| [(id(new + KEPT), Some(record.clone())), (id(new), None)];
+                let applications = (first..first + 50).flat_map(replace).collect();
+                store.commit(&Batch { applications, nodes: Vec::new() }).unwrap();
+            }
+            bytes_in(folder.path())
+        };
+        let (early, late) = (churn(0..3000), churn(3000..12_000));
+        assert!(late < 2 * early, "{early} bytes grew to {late}");
     }
 
     #[test]

@@ -6,20 +6,20 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use nix::errno::Errno;
 use ryarn_client::Error;
 use ryarn_nodemanager::{NodeManager, remove_tree};
-use ryarn_proto::{ApplicationId, FinalStatus, ListApplicationsRequest};
+use ryarn_proto::{ApplicationId, FinalStatus, ListApplicationsRequest, Node};
 use ryarn_resourcemanager::{Caller, Handle, Lifespan, ResourceManager};
 use tokio::net::unix::pipe;
 use tracing::Level;
 
 use super::scratch;
-use crate::daemons::{self, StopSignals};
+use crate::daemons::{self, NO_GRACE, StopSignals};
 use crate::failed;
 use crate::keys::Keys;
-use crate::layout::{self, LOOPBACK};
+use crate::layout::{self, CLIENT_FILE, LOOPBACK};
 
 /// Runs the cluster until its lifeline ends, and leaves nothing but the logs of failed jobs.
 pub fn serve() -> Result<ExitCode, Error> {
@@ -28,6 +28,7 @@ pub fn serve() -> Result<ExitCode, Error> {
     let mut folder = None;
     let outcome = daemons::host(Level::ERROR, async |signals| {
         let folder = folder.insert(scratch::create().map_err(failed)?);
+        tell_client(folder);
         run(folder, signals).await.context("the embedded cluster failed").map_err(failed)
     });
     // Nothing may still write to the folder when it is removed. Waiting also credits the processor time of
@@ -47,7 +48,7 @@ async fn run(folder: &Path, mut signals: StopSignals) -> anyhow::Result<()> {
 
     let mut node = layout::node(folder, 1, any_port, LOOPBACK);
     node.resourcemanager = resourcemanager.address().into();
-    node.restart_grace = Some("0s".into());
+    node.restart_grace = Some(NO_GRACE.into());
     // The owner is the only user, and may have no name by which the node could tell.
     node.serve_other_users = Some(true);
     keys.add_node(&node)?;
@@ -59,11 +60,13 @@ async fn run(folder: &Path, mut signals: StopSignals) -> anyhow::Result<()> {
     let serve_then_end = async {
         let serve = async {
             node.registered().await;
-            tell_client(folder);
-            tokio::io::copy(&mut lifeline, &mut tokio::io::sink()).await
+            ensure_healthy(&handle, &owner).await?;
+            tell_client(&folder.join(CLIENT_FILE));
+            let _ = tokio::io::copy(&mut lifeline, &mut tokio::io::sink()).await;
+            anyhow::Ok(())
         };
         tokio::select! {
-            _ = serve => {}
+            served = serve => served?,
             () = signals.received() => {}
         }
         end_applications(&handle, &owner).await
@@ -75,6 +78,14 @@ async fn run(folder: &Path, mut signals: StopSignals) -> anyhow::Result<()> {
     let logs = failures.map(|ids| ids.into_iter().map(|id| node.log_dir(id)).collect::<Vec<_>>());
     node.shutdown(true).await;
     logs?.iter().filter(|logs| logs.exists()).try_for_each(|logs| keep(logs, folder))
+}
+
+/// The user is waiting, and there is no other node that might take the job.
+async fn ensure_healthy(handle: &Handle, owner: &Caller) -> anyhow::Result<()> {
+    for Node { health_report, .. } in handle.list_nodes(owner).await? {
+        ensure!(health_report.is_empty(), "{health_report}, or set TMPDIR to a folder on another disk");
+    }
+    Ok(())
 }
 
 /// Kills the applications that are left, waits until they have cleaned up, and returns all that failed.

@@ -1,80 +1,89 @@
 //! The cluster that runs for one command when none is configured.
 //!
 //! It is a child process in a session of its own, so that it survives whatever ends the client and can
-//! clean up. Its stdin is a lifeline: the end of that pipe, however it comes, tells it to stop. On its
-//! stdout it writes paths, each ended by a zero byte: its folder once it is ready, and at the end the logs
-//! that it kept.
+//! clean up; if it is killed itself, the client cleans up. Its stdin is a lifeline: the end of that pipe,
+//! however it comes, tells it to stop. On its stdout it writes paths, each ended by a zero byte: its folder,
+//! its `client.toml` once it is ready, and at the end the logs that it kept.
 
 mod cluster;
 mod scratch;
 
 use std::ffi::OsString;
-use std::io::{BufRead, BufReader};
+use std::io::{self, BufRead, BufReader};
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
-use std::process::{Child, ChildStdout, Command, Stdio};
+use std::process::{Child, ChildStdin, Command, Stdio};
+use std::sync::mpsc;
+use std::thread::{self, JoinHandle};
 
 use ryarn_client::{Cluster, Error, note};
 
 pub use cluster::serve;
 
-use crate::layout::CLIENT_FILE;
-
 /// The hidden subcommand that runs [`serve`].
 pub const SUBCOMMAND: &str = "embedded-cluster";
+const EXIT_UNREACHABLE: i32 = 4;
 
 /// The client's end of an embedded cluster.
 pub struct Embedded {
-    child: Child,
-    paths: BufReader<ChildStdout>,
-    folder: Option<PathBuf>,
+    lifeline: Option<ChildStdin>,
+    config_path: mpsc::Receiver<PathBuf>,
+    watcher: JoinHandle<Vec<PathBuf>>,
 }
 
 impl Embedded {
     /// Starts the cluster, and does not wait for it.
     pub fn spawn() -> Result<Self, Error> {
-        let spawn = |program| {
-            Command::new(program).arg(SUBCOMMAND).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()
+        let spawn = || -> io::Result<Self> {
+            // Should the cluster be killed, its processes become this one's children.
+            nix::sys::prctl::set_child_subreaper(true)?;
+            let mut command = Command::new(std::env::current_exe()?);
+            let mut child = command.arg(SUBCOMMAND).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+            let (lifeline, (ready, config_path)) = (child.stdin.take(), mpsc::channel());
+            let watcher = thread::Builder::new().spawn(move || watch(child, &ready))?;
+            Ok(Self { lifeline, config_path, watcher })
         };
-        let mut child = std::env::current_exe()
-            .and_then(spawn)
-            .map_err(|cause| Error::Unreachable(format!("cannot start an embedded cluster: {cause}")))?;
-        let paths = BufReader::new(child.stdout.take().expect("stdout is piped"));
-        Ok(Self { child, paths, folder: None })
-    }
-
-    fn next_path(&mut self) -> Option<PathBuf> {
-        let mut bytes = Vec::new();
-        self.paths.read_until(0, &mut bytes).ok()?;
-        bytes.pop_if(|last| *last == 0)?;
-        Some(OsString::from_vec(bytes).into())
-    }
-
-    fn folder(&mut self) -> Option<&PathBuf> {
-        if self.folder.is_none() {
-            self.folder = self.next_path();
-        }
-        self.folder.as_ref()
+        spawn().map_err(|cause| Error::Unreachable(format!("cannot start an embedded cluster: {cause}")))
     }
 
     /// Waits until its node is registered.
-    pub fn ready(&mut self) -> Result<Cluster, Error> {
-        let folder =
-            self.folder().ok_or_else(|| Error::Unreachable("the embedded cluster did not start".into()))?;
+    pub fn ready(&self) -> Result<Cluster, Error> {
+        let config_path = (self.config_path.recv())
+            .map_err(|_| Error::Unreachable("the embedded cluster did not start".into()))?;
         let description = "an embedded cluster (none is configured)".into();
-        Ok(Cluster { config_path: folder.join(CLIENT_FILE), description, embedded: true })
+        Ok(Cluster { config_path, description, embedded: true })
     }
 
     /// Stops the cluster, and waits until it and all its processes are gone.
-    pub fn finish(mut self) {
-        drop(self.child.stdin.take());
-        self.folder();
-        while let Some(logs) = self.next_path() {
+    pub fn finish(self) {
+        drop(self.lifeline);
+        for logs in self.watcher.join().unwrap_or_default() {
             note(&format!("The job's logs are kept in {}", logs.display()));
         }
-        let cleaned_up = self.child.wait().is_ok_and(|status| status.success());
-        if let Some(folder) = self.folder.filter(|_| !cleaned_up) {
-            let _ = ryarn_nodemanager::remove_tree(&folder);
-        }
     }
+}
+
+/// Follows the cluster to its end, and returns the logs that it kept. If it was killed, this ends the command,
+/// which would otherwise wait for it to come back.
+fn watch(mut cluster: Child, ready: &mpsc::Sender<PathBuf>) -> Vec<PathBuf> {
+    let mut stdout = BufReader::new(cluster.stdout.take().expect("stdout is piped"));
+    let mut paths = std::iter::from_fn(|| {
+        let mut bytes = Vec::new();
+        stdout.read_until(0, &mut bytes).ok()?;
+        bytes.pop_if(|last| *last == 0)?;
+        Some(PathBuf::from(OsString::from_vec(bytes)))
+    });
+    let folder = paths.next();
+    if let Some(config_path) = paths.next() {
+        let _ = ready.send(config_path);
+    }
+    let logs = paths.collect();
+    // With 0 or 1, it has cleaned up and said whatever there was to say.
+    if let Some(status) = cluster.wait().ok().filter(|status| !matches!(status.code(), Some(0 | 1))) {
+        note(&format!("error: the embedded cluster's process has died ({status}); run the job again"));
+        ryarn_nodemanager::kill_descendants(&[]);
+        let _ = folder.as_deref().map(ryarn_nodemanager::remove_tree);
+        std::process::exit(EXIT_UNREACHABLE);
+    }
+    logs
 }

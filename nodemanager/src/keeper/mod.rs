@@ -21,6 +21,7 @@ use std::time::{Duration, Instant};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
 pub use process::keeper_main;
+pub use process_tree::kill_descendants;
 
 /// Sleeps until one of `sources` can be read or has closed, or until `deadline`, and says which can.
 fn wait_for_input<'a>(

@@ -15,7 +15,7 @@ use nix::sys::prctl;
 use nix::sys::signal::{SigHandler, Signal, kill, signal};
 use nix::sys::wait::waitpid;
 use nix::unistd::{ForkResult, Pid, dup2_stdin, fork, setsid};
-use ryarn_proto::exit_status::ABORTED;
+use ryarn_proto::exit_status::{ABORTED, KILLED_BY_RESOURCEMANAGER};
 use ryarn_proto::{Completion, ContainerId};
 use ryarn_storage::failed_to;
 
@@ -278,7 +278,11 @@ impl Keeper {
         }
         for supervisor in &mut self.supervisors {
             match supervisor.tenant().map(|tenant| tenant.container) {
-                Some(id) => supervisor.stop(completion(id, ABORTED, format!("stopped because {why}"))),
+                Some(id) => supervisor.stop(completion(
+                    id,
+                    KILLED_BY_RESOURCEMANAGER,
+                    format!("stopped because {why}"),
+                )),
                 None => supervisor.dismiss(),
             }
         }

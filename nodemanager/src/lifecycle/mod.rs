@@ -1,6 +1,7 @@
 //! The life of containers and applications on one node, as a state machine: events go in, effects come out.
 //! It has no I/O, clock or lock, so a simulator can run it unchanged.
 
+mod events;
 mod session;
 #[cfg(test)]
 mod tests;
@@ -8,99 +9,20 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
-use ryarn_proto::exit_status::{ABORTED, APPLICATION_ENDED};
+pub use events::{Effect, Event, Inventory, Presence, Refusal, Start};
+use ryarn_proto::exit_status::{ABORTED, APPLICATION_ENDED, DISKS_FAILED};
 use ryarn_proto::{
-    ApplicationId, Assignment, Completion, ContainerId, FromNode, Launch, LiveContainer, Registration,
-    Resources, Stop, ToNode,
+    ApplicationId, Assignment, Completion, ContainerId, FromNode, LiveContainer, Registration, Resources,
+    Stop, ToNode,
 };
 use session::{Condition, Session};
 
 /// How long a finished application's late starts are refused: as long as a container token lasts.
 const FINISHED_MEMORY: Duration = Duration::from_secs(3600);
 
-/// A container that is to run.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Start {
-    /// Its id.
-    pub container: ContainerId,
-    /// Whose it is.
-    pub user: String,
-    /// What it was granted.
-    pub size: Resources,
-    /// What it runs.
-    pub launch: Launch,
-}
-
-/// What a keeper and the disk know, when the NodeManager or its keeper has just started.
-#[derive(Clone, Debug, Default)]
-pub struct Inventory {
-    /// Containers that run. An [`Event::Exited`] follows for each.
-    pub running: Vec<LiveContainer>,
-    /// The recorded ends of the containers of `applications`.
-    pub exits: Vec<Completion>,
-    /// Applications with files on the node.
-    pub applications: Vec<ApplicationId>,
-}
-
-/// Something that happened.
-#[derive(Debug)]
-pub enum Event {
-    /// A keeper is ready. Orders given to an earlier one may have been lost.
-    Recovered(Inventory),
-    /// A stream to the ResourceManager is opening, with this description of the node.
-    Attached(Registration),
-    /// The stream has ended.
-    Detached,
-    /// The ResourceManager sent this.
-    Ordered(ToNode),
-    /// Answers [`Effect::Localize`], with the cause if it failed.
-    Localized(ContainerId, Result<(), String>),
-    /// All of a container's processes are gone.
-    Exited(Completion),
-    /// Answers [`Effect::Remove`].
-    Removed(ApplicationId),
-    /// The disk was checked: why the node can take no new containers, if it cannot.
-    Checked(Option<String>),
-    /// The NodeManager is about to stop, and its containers will wait this long for the next one.
-    Restarting(Duration),
-}
-
-/// Something to be done, in the order given.
-#[derive(Debug, PartialEq)]
-pub enum Effect {
-    /// Find the user's account and fetch the launch's files.
-    Localize(Start),
-    /// Run a localized container.
-    Run(ContainerId),
-    /// End a running container, which is to report this unless it has ended by itself.
-    Stop(Completion),
-    /// The container is over: give up localizing it, and let go of its cached files.
-    Release(ContainerId),
-    /// Remove the application's scratch files. None of its containers runs.
-    Remove(ApplicationId),
-}
-
-/// Why a master's start is refused.
-#[derive(Debug, PartialEq)]
-pub enum Refusal {
-    /// No ResourceManager has welcomed the node, so it cannot tell which grants stand.
-    Unregistered,
-    /// The node has registered again since the grant, which has therefore lapsed.
-    Lapsed,
-    /// The application has ended.
-    Finished,
-}
-
-/// What the node knows of an application.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Presence {
-    /// It has not come yet, or it ended long ago.
-    Unknown,
-    /// Containers of it run, or may yet.
-    Live,
-    /// It has ended, and so have its containers.
-    Finished,
-}
+/// How often the disk may fail under one application at no cost to it. One that fills the disk by itself
+/// would otherwise be retried for ever.
+const EXCUSED_DISK_FAILURES: u32 = 3;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
@@ -128,6 +50,8 @@ struct Application {
     containers: BTreeMap<ContainerId, Container>,
     /// Containers that have ended, and so can never start.
     spent: BTreeSet<ContainerId>,
+    /// How often the node has turned unhealthy while it was here.
+    disk_failures: u32,
 }
 
 /// One node's books. Times are measured from any fixed moment.
@@ -142,7 +66,7 @@ pub struct Lifecycle {
 }
 
 impl Lifecycle {
-    /// Takes an event. Afterwards, see whether [`Lifecycle::next_report`] has come.
+    /// Takes an event. Afterwards, see whether [`Self::next_report`] has come.
     pub fn handle(&mut self, now: Duration, event: Event, out: &mut Vec<Effect>) {
         match event {
             Event::Recovered(inventory) => self.recover(inventory, out),
@@ -155,14 +79,16 @@ impl Lifecycle {
                 self.advance(id, Stage::Running);
                 out.push(Effect::Run(id));
             }
-            Event::Localized(id, Err(cause)) => self.complete(id, completion(id, ABORTED, cause), out),
+            Event::Localized(id, Err(cause)) => {
+                self.complete(id, self.blame_disk(id, completion(id, ABORTED, cause)), out)
+            }
             Event::Exited(exit) => {
                 if let Some(id) = exit.container.filter(|&id| self.stage(id).is_some()) {
-                    self.complete(id, exit, out);
+                    self.complete(id, self.blame_disk(id, exit), out);
                 }
             }
             Event::Removed(application) => self.forget(now, application),
-            Event::Checked(trouble) => self.condition.trouble = trouble.unwrap_or_default(),
+            Event::Checked(trouble) => self.checked(trouble.unwrap_or_default()),
             Event::Restarting(grace) => {
                 self.condition.restart_grace_millis = grace.as_millis().try_into().unwrap_or(u32::MAX);
             }
@@ -211,6 +137,34 @@ impl Lifecycle {
             None if !self.finished.contains(&application) => Presence::Unknown,
             Some(Phase::Removing) | None => Presence::Finished,
         }
+    }
+
+    /// Whether the last check found nothing wrong with the disk.
+    pub fn is_healthy(&self) -> bool {
+        self.condition.trouble.is_empty()
+    }
+
+    /// Whether no application has containers or files here.
+    pub fn is_vacant(&self) -> bool {
+        self.applications.is_empty()
+    }
+
+    fn checked(&mut self, trouble: String) {
+        if self.is_healthy() && !trouble.is_empty() {
+            self.applications.values_mut().for_each(|application| application.disk_failures += 1);
+        }
+        self.condition.trouble = trouble;
+    }
+
+    /// Puts a failure on an unhealthy node down to the disk, unless the container was being stopped.
+    fn blame_disk(&self, id: ContainerId, exit: Completion) -> Completion {
+        if self.is_healthy() || !may_be_the_disks_fault(&exit) || self.stage(id) == Some(Stage::Stopping) {
+            return exit;
+        }
+        let application = self.applications.get(&id.application_id());
+        let is_excused = application.is_some_and(|known| known.disk_failures <= EXCUSED_DISK_FAILURES);
+        let diagnostics = format!("its node is unhealthy: {}\n{}", self.condition.trouble, exit.diagnostics);
+        completion(id, if is_excused { DISKS_FAILED } else { exit.exit_status }, diagnostics)
     }
 
     fn containers(&self) -> impl Iterator<Item = (&ContainerId, &Container)> {
@@ -385,6 +339,11 @@ pub(crate) fn completion(
     diagnostics: impl Into<String>,
 ) -> Completion {
     Completion { container: Some(container), exit_status, diagnostics: diagnostics.into() }
+}
+
+/// Whether a container failed by itself, or could not be started.
+pub(crate) fn may_be_the_disks_fault(exit: &Completion) -> bool {
+    exit.exit_status > 0 || exit.exit_status == ABORTED
 }
 
 fn application_ended(container: ContainerId) -> Completion {

@@ -1,7 +1,7 @@
 //! Short stories about the core, then seeded runs against a model of the world around it.
 
-use ryarn_proto::Welcome;
 use ryarn_proto::exit_status::KILLED_BY_RESOURCEMANAGER as KILLED;
+use ryarn_proto::{Launch, Welcome};
 
 use super::*;
 
@@ -197,6 +197,39 @@ fn a_quiet_node_sends_only_heartbeats_and_long_news_is_split() {
     let counts = [(); 2].map(|()| node.report().completions.len());
     assert!(counts[1] > 0 && counts[0] + counts[1] == 1000, "{counts:?}");
     assert_eq!(node.core.next_report(), Some(SECOND));
+}
+
+#[test]
+fn a_failure_on_a_bad_disk_is_excused_until_the_application_keeps_meeting_one() {
+    let mut node = Node::registered();
+    let mut fail = |container| {
+        node.run(container);
+        node.on(Event::Checked(Some("full".into())));
+        node.on(Event::Exited(exit(container, 1)));
+        let report = node.report();
+        node.on(Event::Checked(None));
+        assert_eq!(
+            [report.trouble.clone(), node.report().trouble],
+            ["full", ""].map(|text| Some(text.into()))
+        );
+        assert!(report.completions[0].diagnostics.contains("full"));
+        report.completions[0].exit_status
+    };
+    assert_eq!(
+        [2, 3, 4, 5].map(|sequence| fail(id(sequence))),
+        [DISKS_FAILED, DISKS_FAILED, DISKS_FAILED, 1]
+    );
+}
+
+#[test]
+fn each_new_stream_hears_of_trouble_and_of_a_restart() {
+    let mut node = Node::registered();
+    node.on(Event::Checked(Some("full".into())));
+    node.on(Event::Restarting(SECOND));
+    assert_eq!(node.core.next_report(), Some(Duration::ZERO));
+    for report in [node.report(), node.register(1)] {
+        assert_eq!((report.trouble(), report.restart_grace_millis), ("full", 1000));
+    }
 }
 
 /// The keeper, the disk and the ResourceManager, which answer the core's effects late and in any order.

@@ -156,8 +156,13 @@ impl Cache {
 
     /// Evicts entries until the cache is within its bounds, or all that is left is in use.
     pub fn trim(&self) {
+        self.trim_to(self.limit);
+    }
+
+    /// As [`Cache::trim`], with another bound on its bytes.
+    pub fn trim_to(&self, limit: u64) {
         let mut index = lock(&self.index);
-        while (index.bytes > self.limit || index.entries.len() > MAX_ENTRIES)
+        while (index.bytes > limit || index.entries.len() > MAX_ENTRIES)
             && let Some(evicted) = index.remove_stalest()
         {
             // Renamed first, so that a crash never leaves half an entry under an entry's name.

@@ -5,15 +5,19 @@ mod cache;
 mod source;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 pub use cache::{Cache, Lease};
 use ryarn_proto::launch_file::Source;
 use ryarn_proto::{ArchiveFormat, Launch, LaunchFile, container_env};
+use source::INTERRUPTED_DOWNLOAD;
 pub use source::Sources;
+use tokio::time::sleep;
 
 use crate::account::{Account, Accounts};
 use crate::keeper::protocol::{Run, Tenant};
@@ -21,6 +25,7 @@ use crate::layout::{Layout, SECRETS, is_plain_name};
 use crate::lifecycle::Start;
 
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin";
+const DOWNLOAD_RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 /// A container that is ready to run, and the leases that keep its files in the cache.
 pub struct Localized {
@@ -64,7 +69,15 @@ impl Localizer {
             ArchiveFormat::try_from(file.archive).context("this node does not know its archive format")?;
         let wanted = |hash| cache::Wanted { user, account, hash, format };
         match file.source.as_ref().context("it has no source; give an upload or a URL")? {
-            Source::Upload(hash) => self.cache.lease(wanted(hash), self.sources.download(user, hash)).await,
+            // The ResourceManager's restart must not cost an attempt. Once back, it can stop the container.
+            Source::Upload(hash) => loop {
+                match self.cache.lease(wanted(hash), self.sources.download(user, hash)).await {
+                    Err(error) if is_caused_by(&error, INTERRUPTED_DOWNLOAD) => {
+                        sleep(DOWNLOAD_RETRY_PAUSE).await
+                    }
+                    outcome => return outcome,
+                }
+            },
             Source::Url(url) => {
                 let (hash, content) = self.sources.open(url, account, self.cache.limit()).await?;
                 let wanted = cache::Wanted { user, account, hash: &hash, format };
@@ -96,6 +109,11 @@ impl Localizer {
         ];
         usual.into_iter().chain(own).chain(facts).map(|(name, value)| (name.into(), value)).collect()
     }
+}
+
+/// Whether a failure to localize goes back to this kind of I/O error.
+pub fn is_caused_by(error: &anyhow::Error, kind: io::ErrorKind) -> bool {
+    error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>()).any(|cause| cause.kind() == kind)
 }
 
 fn bytes(path: PathBuf) -> Vec<u8> {

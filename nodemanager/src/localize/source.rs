@@ -9,10 +9,10 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
-use anyhow::{anyhow, ensure};
+use anyhow::ensure;
 use bytes::{Buf, Bytes};
 use nix::libc;
-use ryarn_proto::channel::{Channel, describe};
+use ryarn_proto::channel::{Channel, describe, is_connection_loss};
 use ryarn_proto::hash::hash_reader;
 use ryarn_proto::node_service_client::NodeServiceClient;
 use ryarn_proto::{Chunk, DownloadRequest};
@@ -52,7 +52,7 @@ impl Sources {
     pub async fn download(&self, user: &str, hash: &str) -> anyhow::Result<Content> {
         let request = DownloadRequest { user: user.into(), hash: hash.into() };
         let response = self.resourcemanager.clone().download(request).await;
-        let mut chunks = response.map_err(|status| anyhow!(download_failure(&status)))?.into_inner();
+        let mut chunks = response.map_err(download_failure)?.into_inner();
         let (sender, receiver) = mpsc::channel(2);
         tokio::spawn(async move {
             while let Some(next) = chunks.message().await.transpose()
@@ -124,8 +124,12 @@ fn open_as(account: &Account, path: &Path) -> io::Result<(File, Metadata)> {
     Ok((file, metadata))
 }
 
-fn download_failure(status: &Status) -> String {
-    format!("cannot download it from the ResourceManager: {}", describe(status))
+/// The kind of error that says that the ResourceManager is away, and a download may succeed later.
+pub const INTERRUPTED_DOWNLOAD: io::ErrorKind = io::ErrorKind::ConnectionAborted;
+
+fn download_failure(status: Status) -> io::Error {
+    let kind = if is_connection_loss(&status) { INTERRUPTED_DOWNLOAD } else { io::ErrorKind::Other };
+    io::Error::new(kind, format!("cannot download it from the ResourceManager: {}", describe(&status)))
 }
 
 /// A download, for a blocking thread to read.
@@ -139,7 +143,7 @@ impl Read for Download {
         while self.rest.is_empty()
             && let Some(next) = self.chunks.blocking_recv()
         {
-            self.rest = next.map_err(|status| io::Error::other(download_failure(&status)))?.data;
+            self.rest = next.map_err(download_failure)?.data;
         }
         (&mut self.rest).reader().read(buffer)
     }

@@ -8,7 +8,7 @@ use tonic::Status;
 use super::application::Phase;
 use super::validation::{check_hashes, check_submission, uploads_of};
 use super::{ApplicationRecord, Cluster};
-use crate::scheduler::Offer;
+use crate::scheduler::{NodeId, Offer};
 
 /// The only queue.
 pub const QUEUE: &str = "default";
@@ -109,11 +109,17 @@ impl Cluster {
         })
     }
 
-    /// Whether some node, once empty, could run a container of `size` for the application.
-    pub(super) fn could_hold(&self, record: &ApplicationRecord, size: &Resources) -> bool {
-        let platform = record.submission.platform.as_ref();
-        self.offers()
-            .any(|offer| offer.serves(&record.user) && offer.runs(platform) && offer.capacity.covers(size))
+    /// The nodes, lost ones aside, that once empty could run a container of `size` for the application.
+    pub(super) fn able_nodes(
+        &self,
+        record: &ApplicationRecord,
+        size: &Resources,
+    ) -> impl Iterator<Item = NodeId> {
+        self.living_nodes().filter(move |&node| {
+            let offer = &self.scheduler.nodes[node].offer;
+            let platform = record.submission.platform.as_ref();
+            offer.serves(&record.user) && offer.runs(platform) && offer.capacity.covers(size)
+        })
     }
 
     /// Fails the applications that came before any node, and that none of the nodes can run.

@@ -71,10 +71,14 @@ impl Cluster {
         if self.offers().next().is_none() && !record.outcome().is_final() {
             self.admission.unvetted.insert(id);
         }
-        let mailbox = (phase == Phase::Recovered).then(Mailbox::default);
-        let application = Application { record, phase, relearning: false, nodes: BTreeSet::new(), mailbox };
+        let may_have_master = phase == Phase::Recovered;
+        let application =
+            Application { record, phase, relearning: false, nodes: BTreeSet::new(), mailbox: None };
         self.live.insert(id, application);
         self.touched.insert(id);
+        if may_have_master {
+            self.open_mailbox(id);
+        }
     }
 
     /// A live application, to be changed. It is looked at again when the cluster next settles.

@@ -18,7 +18,8 @@ impl Cluster {
     /// Recomputes every total.
     ///
     /// # Panics
-    /// If one is wrong, a node is over-committed or an application has two masters.
+    /// If one is wrong, a node is over-committed or an application has two masters. A node that comes back
+    /// smaller than what runs on it counts as over-committed.
     pub fn audit(&self) {
         let scheduler = &self.scheduler;
         let mut in_service = Resources::default();
@@ -28,7 +29,7 @@ impl Cluster {
             assert_eq!(books.containers, here().map(|(&id, _)| id).collect::<BTreeSet<_>>());
             assert_eq!(books.allocated, total(here().map(|(_, container)| container)));
             assert!(books.offer.capacity.covers(&books.allocated), "node {name} is over-committed");
-            if self.is_connected(node) {
+            if self.member(node).is_in_service() {
                 in_service += &books.offer.capacity;
             }
         }

@@ -1,11 +1,11 @@
 //! A container from its grant to its completion.
 
-use ryarn_proto::exit_status::ABORTED;
+use ryarn_proto::exit_status::{ABORTED, DISKS_FAILED, KILLED_BY_RESOURCEMANAGER};
 use ryarn_proto::{ApplicationId, Assignment, Completion, ContainerId, Grant, NodeAccess, Stop};
 
 use super::Cluster;
 use super::application::Phase;
-use super::mailbox::{Mailbox, News};
+use super::mailbox::News;
 use super::masters::FIRST_ATTACH_MILLIS;
 use super::timers::Timer;
 use super::validation::cut_diagnostics;
@@ -44,7 +44,7 @@ impl Cluster {
             application.phase = Phase::CleaningUp(Some(id));
         } else {
             application.phase = Phase::Launched { registered: false };
-            application.mailbox = Some(Mailbox::default());
+            self.open_mailbox(id.application_id());
             self.timers.set(Timer::MasterAbsent(id.application_id()), FIRST_ATTACH_MILLIS);
         }
         self.tell_node(node, |message| {
@@ -127,6 +127,9 @@ impl Cluster {
             let node = &cluster.member(node).address.name;
             format!("exit status {} on {node}. {}", end.exit_status, end.diagnostics).trim_end().to_owned()
         };
+        let at_fault = at_fault && !matches!(end.exit_status, DISKS_FAILED | KILLED_BY_RESOURCEMANAGER);
+        // Another try would go to the same disk at once.
+        let is_last_resort = end.exit_status == DISKS_FAILED && !self.scheduler.nodes.is_any_open();
         let Some(application) = self.touch(application_id) else { return };
         let is_cleanup = application.phase == Phase::CleaningUp(Some(id));
         match role {
@@ -134,7 +137,7 @@ impl Cluster {
             Role::Master { .. } if self.mailbox(id.attempt_id()).is_some() => {
                 self.master_ended(application_id, &cause(self), at_fault);
             }
-            Role::Cleanup if is_cleanup && at_fault => {
+            Role::Cleanup if is_cleanup && (at_fault || is_last_resort) => {
                 self.end_cleanup(application_id, (end.exit_status != 0).then(|| cause(self)).as_deref());
             }
             Role::Cleanup if is_cleanup => self.begin_cleanup(application_id),

@@ -68,12 +68,22 @@ impl Cluster {
         let application = &self.live[&id];
         let size = application.master_size();
         if application.record.submission.cleanup.is_none() {
-            self.end_cleanup(id, None);
-        } else if self.could_hold(&application.record, &size) {
-            self.scheduler.request_launch(id, Role::Cleanup, size);
-            self.enter(id, Phase::CleaningUp(None));
-        } else {
-            self.end_cleanup(id, Some("no node could run it"));
+            return self.end_cleanup(id, None);
+        }
+        let able: Vec<NodeId> = self.able_nodes(&application.record, &size).collect();
+        if able.is_empty() {
+            return self.end_cleanup(id, Some("no node could run it"));
+        }
+        self.enter(id, Phase::CleaningUp(None));
+        // An unhealthy node is better than none: its disk may have room only when this application has gone.
+        let has_room =
+            |&node: &NodeId| self.is_connected(node) && self.scheduler.nodes[node].free().covers(&size);
+        match able.into_iter().find(has_room).filter(|_| !self.scheduler.nodes.is_any_open()) {
+            Some(node) => {
+                let placement = self.scheduler.place_launch(id, Role::Cleanup, size, node);
+                self.announce(placement);
+            }
+            None => self.scheduler.request_launch(id, Role::Cleanup, size),
         }
     }
 

@@ -7,7 +7,7 @@ use tonic::Status;
 use super::application::Phase;
 use super::mailbox::{Mailbox, News, Stream};
 use super::timers::Timer;
-use super::validation::{check_ask, cut_diagnostics, cut_report, ensure};
+use super::validation::{check_ask, cut_report, ensure};
 use super::{Cluster, Effect};
 use crate::scheduler::Role;
 
@@ -68,7 +68,6 @@ impl Cluster {
             .collect();
         mailbox.greet(Registered { attempt: Some(attempt), decided: application.record.decided, containers });
         application.phase = Phase::Launched { registered: true };
-        application.record.diagnostics.clear();
     }
 
     pub(super) fn master_said(&mut self, attempt: AttemptId, message: FromMaster) -> Result<(), Status> {
@@ -150,8 +149,6 @@ impl Cluster {
                 format!("the application's master failed {times}; the last one ended so: {cause}");
             return self.conclude(id, ApplicationState::Failed, FinalStatus::Failed, diagnostics);
         }
-        record.diagnostics =
-            cut_diagnostics(format!("the master of attempt {} ended: {cause}", record.attempt));
         record.attempt += 1;
         application.phase = Phase::Accepted;
         let attempt = application.attempt();

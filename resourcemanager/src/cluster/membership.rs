@@ -8,11 +8,11 @@ use ryarn_proto::{
     required,
 };
 
-use super::application::Phase;
-use super::mailbox::News;
+use super::application::{Application, Phase};
+use super::mailbox::{Mailbox, News};
 use super::timers::Timer;
 use super::validation::check_registration;
-use super::{Cluster, Effect};
+use super::{Cluster, Effect, NodeRecord};
 use crate::scheduler::{Container, NodeId, Offer, Role, Status};
 
 const HEARTBEATS_PER_EXPIRY: u64 = 5;
@@ -27,7 +27,17 @@ pub enum Presence {
     Connected,
     /// Its stream broke. Its containers count as alive until it expires.
     Disconnected,
+    /// It said that it would be back. Its containers count as alive for this long.
+    Restarting {
+        grace_millis: u32,
+    },
     Lost,
+}
+
+impl Presence {
+    fn grace_millis(self) -> u32 {
+        if let Self::Restarting { grace_millis } = self { grace_millis } else { 0 }
+    }
 }
 
 /// A node that has registered at some time.
@@ -36,6 +46,8 @@ pub struct Member {
     pub presence: Presence,
     /// How often it has registered with this ResourceManager.
     pub registrations: u64,
+    /// Why it last said that it could take no containers. Empty if it is healthy.
+    pub trouble: String,
 }
 
 impl Cluster {
@@ -47,14 +59,17 @@ impl Cluster {
         self.member(node).presence == Presence::Connected
     }
 
-    /// What the nodes that are not lost offer.
+    /// The nodes that are not lost.
+    pub(super) fn living_nodes(&self) -> impl Iterator<Item = NodeId> {
+        self.node_ids.values().copied().filter(|&node| self.member(node).presence != Presence::Lost)
+    }
+
     pub(super) fn offers(&self) -> impl Iterator<Item = &Offer> {
-        let alive = self.node_ids.values().filter(|&&node| self.member(node).presence != Presence::Lost);
-        alive.map(|&node| &self.scheduler.nodes[node].offer)
+        self.living_nodes().map(|node| &self.scheduler.nodes[node].offer)
     }
 
     /// A node's name, and what is stored of it.
-    pub(super) fn node_record(&self, node: NodeId) -> (String, Option<Registration>) {
+    pub(super) fn node_record(&self, node: NodeId) -> (String, NodeRecord) {
         let Member { address, presence, .. } = self.member(node);
         let offer = self.scheduler.nodes[node].offer.clone();
         let registration = Registration {
@@ -62,10 +77,15 @@ impl Cluster {
             rack: offer.rack,
             capacity: Some(offer.capacity),
             platform: Some(offer.platform),
-            only_users: offer.only_users,
+            only_owner: offer.only_user.is_some(),
             ..Registration::default()
         };
-        (address.name.clone(), (*presence != Presence::Lost).then_some(registration))
+        let record = NodeRecord {
+            registration,
+            lost: *presence == Presence::Lost,
+            restart_grace_millis: presence.grace_millis(),
+        };
+        (address.name.clone(), record)
     }
 
     /// Adds to the node's next message. A node that is not connected is brought up to date when it registers.
@@ -83,7 +103,7 @@ impl Cluster {
         messages.push(message);
     }
 
-    /// Notes what a checked registration says of the node itself, and starts to wait for its next word.
+    /// Notes what a checked registration says of the node itself.
     pub(super) fn enrol(&mut self, registration: &Registration, presence: Presence) -> NodeId {
         let address = registration.address.clone().unwrap_or_default();
         let node = *self.node_ids.entry(address.name.clone()).or_insert_with(|| self.scheduler.nodes.add());
@@ -93,15 +113,23 @@ impl Cluster {
             rack: registration.rack.clone(),
             capacity: registration.capacity.clone().unwrap_or_default(),
             platform: registration.platform.clone().unwrap_or_default(),
-            only_users: registration.only_users.clone(),
+            only_user: registration.only_owner.then(|| self.settings.owner.clone()),
         };
         self.scheduler.nodes.describe(node, offer);
         match self.members.get_mut(node.0 as usize) {
             Some(member) => (member.address, member.presence) = (address, presence),
-            None => self.members.push(Member { address, presence, registrations: 0 }),
+            None => self.members.push(Member { address, presence, registrations: 0, trouble: String::new() }),
         }
-        self.timers.set(Timer::NodeSilent(node), self.settings.node_expiry_millis);
         node
+    }
+
+    fn patience_millis(&self, node: NodeId) -> u64 {
+        self.settings.node_expiry_millis.max(self.member(node).presence.grace_millis().into())
+    }
+
+    /// Starts the time after which a silent node is lost.
+    pub(super) fn await_word(&mut self, node: NodeId) {
+        self.timers.set(Timer::NodeSilent(node), self.patience_millis(node));
     }
 
     pub(super) fn node_attached(&mut self, name: &str, mut first: FromNode) -> Result<(), tonic::Status> {
@@ -110,7 +138,7 @@ impl Cluster {
         self.node_detached(name);
         let node = self.enrol(&registration, Presence::Connected);
         self.journal.nodes.insert(node);
-        self.scheduler.nodes.open(node);
+        self.set_trouble(node, first.trouble.take().unwrap_or_default());
         tracing::info!("node {name} registered with {}", self.scheduler.nodes[node].offer.capacity);
         self.members[node.0 as usize].registrations += 1;
         let welcome = Welcome {
@@ -189,7 +217,10 @@ impl Cluster {
 
     pub(super) fn node_said(&mut self, name: &str, message: FromNode) {
         let Some(&node) = self.node_ids.get(name).filter(|&&node| self.is_connected(node)) else { return };
-        self.timers.set(Timer::NodeSilent(node), self.settings.node_expiry_millis);
+        self.await_word(node);
+        if let Some(trouble) = message.trouble {
+            self.set_trouble(node, trouble);
+        }
         for id in message.started {
             self.container_started(node, id);
         }
@@ -199,6 +230,9 @@ impl Cluster {
         for id in message.cleaned {
             self.swept(id, node);
         }
+        if message.restart_grace_millis > 0 {
+            self.node_restarting(node, message.restart_grace_millis);
+        }
     }
 
     pub(super) fn node_detached(&mut self, name: &str) {
@@ -207,10 +241,11 @@ impl Cluster {
         }
     }
 
-    fn cut_off(&mut self, node: NodeId, presence: Presence) {
+    pub(super) fn cut_off(&mut self, node: NodeId, presence: Presence) {
         self.members[node.0 as usize].presence = presence;
         self.scheduler.nodes.close(node);
         self.node_mail.remove(&node);
+        self.service_changed();
         for id in self.users_of(node) {
             self.swept(id, node);
         }
@@ -224,20 +259,35 @@ impl Cluster {
             .collect()
     }
 
+    /// Which applications used a node that has not returned since the restart is unknown: any older one may have.
+    fn may_have_used(&self, application: &Application, node: NodeId) -> bool {
+        let is_older = application.id().cluster_timestamp != self.cluster_timestamp;
+        application.nodes.contains(&node) || (is_older && self.member(node).registrations == 0)
+    }
+
+    /// The mailbox for a master that knows nothing of the losses so far, or may have missed some.
+    pub(super) fn open_mailbox(&mut self, id: ApplicationId) {
+        let mut mailbox = Mailbox::default();
+        for (name, &node) in &self.node_ids {
+            if self.member(node).presence == Presence::Lost && self.may_have_used(&self.live[&id], node) {
+                mailbox.post(News::NodeLost(name.clone()));
+            }
+        }
+        if let Some(application) = self.live.get_mut(&id) {
+            application.mailbox = Some(mailbox);
+        }
+    }
+
     pub(super) fn node_expired(&mut self, node: NodeId) {
         let name = self.member(node).address.name.clone();
-        let why =
-            format!("node {name} was silent for {} s", self.settings.node_expiry_millis as f64 / 1000.0);
+        let why = format!("node {name} was silent for {} s", self.patience_millis(node) as f64 / 1000.0);
         tracing::warn!("{why}, and is lost");
         self.cut_off(node, Presence::Lost);
         self.journal.nodes.insert(node);
         for id in self.scheduler.nodes[node].containers.clone() {
             self.container_lost(id, why.clone());
         }
-        // Which applications used a node that never returned after the restart is unknown, so all are told.
-        let unknown_users = self.expected.contains(&node);
-        let told =
-            self.live.values().filter(|it| it.nodes.contains(&node) || (unknown_users && it.relearning));
+        let told = self.live.values().filter(|application| self.may_have_used(application, node));
         for attempt in told.map(|application| application.attempt()).collect::<Vec<_>>() {
             self.tell_master(attempt, News::NodeLost(name.clone()));
         }

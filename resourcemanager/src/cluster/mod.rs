@@ -8,6 +8,7 @@ mod application;
 mod audit;
 mod containers;
 mod ending;
+mod health;
 mod journal;
 mod mailbox;
 mod masters;
@@ -31,7 +32,7 @@ use application::Application;
 use journal::Journal;
 pub(crate) use masters::attempt_is_over;
 use membership::Member;
-pub use records::{ApplicationRecord, Batch, Snapshot};
+pub use records::{ApplicationRecord, Batch, NodeRecord, Snapshot};
 use timers::{Timer, Timers};
 
 /// The time of an event, in milliseconds.
@@ -90,7 +91,7 @@ pub enum Effect {
     ToNode(String, ToNode),
     /// Send this to the master, after signing the tokens of its grants.
     ToMaster(AttemptId, ToMaster),
-    /// End the stream of the named node, which is lost.
+    /// End the stream of the named node, which is lost or about to restart.
     DismissNode(String),
     /// End the stream of an attempt that is over.
     DismissMaster(AttemptId),
@@ -228,6 +229,7 @@ impl Cluster {
             Timer::GrantUnused(container) => self.grant_expired(container),
             Timer::MasterAbsent(id) => self.master_ended(id, "it stayed out of touch for too long", true),
             Timer::EndingStuck(id) => self.give_up_step(id),
+            Timer::AllDisksBad => self.fail_stranded(),
             Timer::Vetting => self.vet(),
             Timer::Rebalance => {}
         }

@@ -35,7 +35,7 @@ pub struct ApplicationRecord {
     /// Set together with `outcome`.
     #[prost(enumeration = "FinalStatus", tag = "9")]
     pub final_status: i32,
-    /// Why it, or its last master, ended.
+    /// Why it ended.
     #[prost(string, tag = "10")]
     pub diagnostics: String,
     /// The master's latest report. A new one alone causes no write.
@@ -49,13 +49,27 @@ pub struct ApplicationRecord {
     pub nodes: Vec<String>,
 }
 
-/// Changes to be stored together. `None` deletes.
+/// A node that has registered at some time.
+#[derive(Clone, PartialEq, Message)]
+pub struct NodeRecord {
+    /// Its latest, without containers or applications.
+    #[prost(message, required, tag = "1")]
+    pub registration: Registration,
+    /// Whether it has been given up, with its containers.
+    #[prost(bool, tag = "2")]
+    pub lost: bool,
+    /// If not zero, it announced a restart, and may stay away this long.
+    #[prost(uint32, tag = "3")]
+    pub restart_grace_millis: u32,
+}
+
+/// Changes to be stored together.
 #[derive(Default)]
 pub struct Batch {
-    /// By id.
+    /// By id. `None` deletes.
     pub applications: Vec<(ApplicationId, Option<ApplicationRecord>)>,
-    /// By name: the registrations, without containers or applications, of the nodes that are not lost.
-    pub nodes: Vec<(String, Option<Registration>)>,
+    /// By name.
+    pub nodes: Vec<(String, NodeRecord)>,
 }
 
 /// What a starting ResourceManager finds.
@@ -67,8 +81,8 @@ pub struct Snapshot {
     pub cluster_timestamp: u64,
     /// An error says why the record could not be read.
     pub applications: BTreeMap<ApplicationId, Result<ApplicationRecord, String>>,
-    /// The nodes that were not lost, by name.
-    pub nodes: BTreeMap<String, Registration>,
+    /// By name.
+    pub nodes: BTreeMap<String, NodeRecord>,
 }
 
 impl Snapshot {
@@ -86,11 +100,6 @@ impl Snapshot {
                 None => self.applications.remove(&id),
             };
         }
-        for (name, record) in batch.nodes {
-            match record {
-                Some(record) => self.nodes.insert(name, record),
-                None => self.nodes.remove(&name),
-            };
-        }
+        self.nodes.extend(batch.nodes);
     }
 }

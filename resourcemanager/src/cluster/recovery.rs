@@ -20,9 +20,17 @@ use crate::scheduler::{Container, MASTER_SEQUENCE, NodeId, Role, Status};
 
 impl Cluster {
     pub(super) fn restore(&mut self, snapshot: Snapshot) {
-        for registration in snapshot.nodes.values() {
-            let node = self.enrol(registration, Presence::Expected);
-            self.expected.insert(node);
+        for record in snapshot.nodes.values() {
+            let presence = match record.restart_grace_millis {
+                _ if record.lost => Presence::Lost,
+                0 => Presence::Expected,
+                grace_millis => Presence::Restarting { grace_millis },
+            };
+            let node = self.enrol(&record.registration, presence);
+            if !record.lost {
+                self.expected.insert(node);
+                self.await_word(node);
+            }
         }
         let mut finished = Vec::new();
         for (id, record) in snapshot.applications {

@@ -16,6 +16,8 @@ pub enum Timer {
     EndingStuck(ApplicationId),
     /// Applications that came before any node are checked against those that have come since.
     Vetting,
+    /// Every node has been out of service for its disk.
+    AllDisksBad,
     /// Surpluses may be computed again.
     Rebalance,
 }

@@ -16,8 +16,8 @@ const MAX_ATTEMPTS: u32 = 1000;
 const MAX_QUANTITY: u64 = 1 << 40;
 const MAX_NAMED_RESOURCES: usize = 32;
 const MAX_PLACES_PER_ASK: usize = 20_000;
-const MAX_ONLY_USERS: usize = 1024;
 const MAX_DIAGNOSTICS_BYTES: usize = 16 << 10;
+const MAX_TROUBLE_BYTES: usize = 512;
 const MAX_PHASES: usize = 16;
 const MAX_COUNTERS: usize = 1024;
 const MAX_NOTICES_BYTES: usize = 64 << 10;
@@ -147,8 +147,6 @@ pub fn check_registration(name: &str, registration: &mut Registration) -> Result
     let platform = required(registration.platform.as_ref(), "platform")?;
     check_name(&platform.architecture, "platform.architecture")?;
     check_name(&platform.glibc, "platform.glibc")?;
-    at_most(registration.only_users.len(), MAX_ONLY_USERS, "only_users", "entries")?;
-    registration.only_users.iter().try_for_each(|user| check_name(user, "only_users"))?;
     registration.containers.iter_mut().try_for_each(|container| {
         required(container.id, "containers.id")?;
         check_size(&mut container.size, "containers.size")
@@ -157,6 +155,11 @@ pub fn check_registration(name: &str, registration: &mut Registration) -> Result
 
 fn cut(text: &mut String, limit: usize) {
     text.truncate(text.floor_char_boundary(limit));
+}
+
+pub fn cut_trouble(mut trouble: String) -> String {
+    cut(&mut trouble, MAX_TROUBLE_BYTES);
+    trouble
 }
 
 /// Keeps the start of a long text, which has the cause, and its end, which has the last words.

@@ -3,12 +3,9 @@
 use std::collections::BTreeSet;
 use std::ops::Bound;
 
-use ryarn_proto::{
-    Application, ApplicationId, ApplicationState, FinalStatus, Node, NodeAddress, NodeState, Resources,
-};
+use ryarn_proto::{Application, ApplicationId, ApplicationState, FinalStatus, Node, NodeAddress, Resources};
 
 use super::application::{self, Phase};
-use super::membership::Presence;
 use super::{ApplicationRecord, Cluster};
 
 impl Cluster {
@@ -51,33 +48,49 @@ impl Cluster {
             (view.final_status, view.finished_at) = (FinalStatus::Undefined.into(), 0);
             let tenant = self.scheduler.tenant(id);
             (view.running_containers, view.allocated) = (tenant.containers, Some(tenant.allocated.clone()));
-            view.diagnostics = self.why_waiting(application).unwrap_or(view.diagnostics);
+            view.diagnostics = self.why_waiting(application).unwrap_or_default();
         }
         Some(view)
     }
 
+    /// What an application must be granted before it can do anything, and its size.
+    pub(super) fn awaited_room(
+        &self,
+        application: &application::Application,
+    ) -> Option<(&'static str, Resources)> {
+        let tenant = self.scheduler.tenant(application.id());
+        match application.phase {
+            Phase::Queued => Some(("its master", application.master_size())),
+            Phase::CleaningUp(None) => Some(("its clean-up", application.master_size())),
+            Phase::Launched { .. } if tenant.held.memory_mib == 0 => {
+                Some(("a container", tenant.first_ask()?.size.clone()))
+            }
+            _ => None,
+        }
+    }
+
     fn why_waiting(&self, application: &application::Application) -> Option<String> {
-        let (id, record) = (application.id(), &application.record);
+        let record = &application.record;
         if application.relearning {
             let nodes = self.expected.len();
             return Some(format!(
                 "waiting for {nodes} node(s) to return after a restart of the ResourceManager"
             ));
         }
-        let (what, size) = match application.phase {
-            Phase::Queued => ("its master", application.master_size()),
-            Phase::Launched { .. } if self.scheduler.tenant(id).held.memory_mib == 0 => {
-                ("a container", self.scheduler.tenant(id).first_ask()?.size.clone())
-            }
-            _ => return None,
-        };
+        if application.phase == Phase::Stopping {
+            let mut nodes =
+                self.scheduler.containers_of(application.id()).map(|(_, container)| container.node);
+            let away = &self.member(nodes.find(|&node| !self.is_connected(node))?).address.name;
+            return Some(format!("waiting for {away} to return and stop its containers"));
+        }
+        let (what, size) = self.awaited_room(application)?;
         Some(if self.offers().next().is_none() {
             "waiting for a node: none is registered; start one with `ryarn nodemanager`".into()
         } else if let Some(obstacle) = self.obstacle(&record.user, &record.submission) {
             format!("waiting for a node: {obstacle}")
-        } else if self.scheduler.nodes.total().memory_mib == 0 {
-            "waiting for a node: none is connected; see `ryarn node list`".into()
-        } else if self.could_hold(record, &size) {
+        } else if let Some(why) = self.why_out_of_service(record, &size) {
+            format!("waiting for a node: {why}")
+        } else if self.able_nodes(record, &size).next().is_some() {
             format!("waiting for room for {what} ({size}), which other applications hold")
         } else {
             format!("waiting for {what} ({size}), which is more than any node has")
@@ -99,11 +112,7 @@ impl Cluster {
     pub fn nodes(&self) -> Vec<Node> {
         let view = |&node| {
             let (member, books) = (self.member(node), &self.scheduler.nodes[node]);
-            let state = match member.presence {
-                Presence::Connected => NodeState::Running,
-                Presence::Expected | Presence::Disconnected => NodeState::Unhealthy,
-                Presence::Lost => NodeState::Lost,
-            };
+            let (state, health_report) = member.health();
             Node {
                 address: Some(member.address.clone()),
                 rack: books.offer.rack.clone(),
@@ -112,7 +121,7 @@ impl Cluster {
                 allocated: Some(books.allocated.clone()),
                 running_containers: books.containers.len() as u32,
                 platform: Some(books.offer.platform.clone()),
-                health_report: String::new(),
+                health_report: health_report.into(),
             }
         };
         self.node_ids.values().map(view).collect()

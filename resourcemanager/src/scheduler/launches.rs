@@ -62,6 +62,22 @@ impl Launches {
 }
 
 impl Scheduler {
+    /// Books a launch on a node that has the room.
+    pub fn place_launch(
+        &mut self,
+        id: ApplicationId,
+        role: Role,
+        size: Resources,
+        node: NodeId,
+    ) -> Placement {
+        let container = match role {
+            Role::Master { .. } => self.numbering[&id].attempt.container(self.epoch, MASTER_SEQUENCE),
+            _ => self.next_container_id(id),
+        };
+        self.book(container, Container { node, size, role, status: Status::Running });
+        Placement::Launch { container }
+    }
+
     pub(super) fn place_launches(&mut self, changed: &BTreeSet<NodeId>, placements: &mut Vec<Placement>) {
         let mut fronts: BinaryHeap<_> =
             self.launches.lines.keys().filter_map(|shape| self.launches.front(shape)).collect();
@@ -79,15 +95,7 @@ impl Scheduler {
                 line.blocked = true;
                 continue;
             };
-            let container = match role {
-                Role::Master { .. } => self.numbering[&id].attempt.container(self.epoch, MASTER_SEQUENCE),
-                _ => self.next_container_id(id),
-            };
-            self.book(
-                container,
-                Container { node, size: size.clone(), role: role.clone(), status: Status::Running },
-            );
-            placements.push(Placement::Launch { container });
+            placements.push(self.place_launch(id, role.clone(), size.clone(), node));
             self.launches.remove(id);
             fronts.extend(self.launches.front(&shape));
         }

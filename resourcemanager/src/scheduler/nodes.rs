@@ -20,13 +20,13 @@ pub struct Offer {
     pub rack: String,
     pub capacity: Resources,
     pub platform: Platform,
-    /// If not empty, the only users whom the node serves.
-    pub only_users: Vec<String>,
+    /// Set if the node serves nobody else.
+    pub only_user: Option<String>,
 }
 
 impl Offer {
     pub fn serves(&self, user: &str) -> bool {
-        self.only_users.is_empty() || self.only_users.iter().any(|served| served == user)
+        self.only_user.as_ref().is_none_or(|served| served == user)
     }
 
     pub fn runs(&self, needed: Option<&Platform>) -> bool {
@@ -112,7 +112,7 @@ struct Pool {
 impl Pool {
     fn is_for(&self, offer: &Offer) -> bool {
         self.sample.platform == offer.platform
-            && self.sample.only_users == offer.only_users
+            && self.sample.only_user == offer.only_user
             && self.sample.capacity.named == offer.capacity.named
     }
 
@@ -159,6 +159,10 @@ impl Index<NodeId> for Nodes {
 impl Nodes {
     pub fn total(&self) -> &Resources {
         &self.total
+    }
+
+    pub fn is_any_open(&self) -> bool {
+        self.total.memory_mib > 0
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Node> {

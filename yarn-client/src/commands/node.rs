@@ -18,7 +18,7 @@ pub enum NodeCommand {
 pub(super) async fn run(client: &Client, NodeCommand::List(format): NodeCommand) -> Result<(), Error> {
     let nodes =
         client.call(Empty {}, |mut service, all| async move { service.list_nodes(all).await }).await?.nodes;
-    let header = ["NAME", "STATE", "ADDRESS", "RACK", "CONTAINERS", "MEMORY", "VCORES", "PLATFORM"];
+    let header = ["NAME", "STATE", "ADDRESS", "RACK", "CONTAINERS", "MEMORY", "VCORES", "PLATFORM", "HEALTH"];
     format.print(nodes.iter().map(node_json).collect(), table(header, nodes.iter().map(row)))
 }
 
@@ -26,7 +26,7 @@ fn state(node: &Node) -> &'static str {
     node.state().as_str_name().trim_start_matches("NODE_STATE_")
 }
 
-fn row(node: &Node) -> [String; 8] {
+fn row(node: &Node) -> [String; 9] {
     let address = node.address.clone().unwrap_or_default();
     let [used, capacity] = [&node.allocated, &node.capacity].map(|amount| amount.clone().unwrap_or_default());
     [
@@ -38,6 +38,7 @@ fn row(node: &Node) -> [String; 8] {
         format!("{} of {}", format_mib(used.memory_mib), format_mib(capacity.memory_mib)),
         format!("{} of {}", used.cpu_millis as f64 / 1000.0, capacity.cpu_millis as f64 / 1000.0),
         node.platform.clone().unwrap_or_default().to_string(),
+        node.health_report.clone(),
     ]
 }
 
@@ -50,6 +51,7 @@ fn node_json(node: &Node) -> Value {
         "port": address.port,
         "rack": node.rack,
         "state": state(node),
+        "health_report": node.health_report,
         "capacity": resources_json(node.capacity.as_ref()),
         "allocated": resources_json(node.allocated.as_ref()),
         "running_containers": node.running_containers,

@@ -41,7 +41,10 @@ fn disturb(world: &mut World, random: &mut Rng) {
         (25..=29, ..) => world.tick(),
         (30..=44, Some(container), _) if container.sequence() != MASTER_SEQUENCE => world.exit(container, 0),
         (45..=64, ..) => drop(world.step_disk()),
-        (65..=119, _, Some(master)) => drop(world.step_master(master)),
+        (65, ..) => world.node(name).set_trouble("full"),
+        (66..=68, ..) => world.node(name).set_trouble(""),
+        (69, ..) => world.node(name).announce_restart(30_000),
+        (70..=119, _, Some(master)) => drop(world.step_master(master)),
         _ => drop(world.step_node(name)),
     }
 }
@@ -72,6 +75,7 @@ fn run(seed: u64) -> BTreeMap<ApplicationId, (ApplicationState, FinalStatus)> {
     }
 
     for name in NODES {
+        world.node(name).set_trouble("");
         world.connect_node(name);
     }
     for _ in 0..500 {

@@ -9,7 +9,7 @@ use ryarn_proto::{
 use tonic::Code;
 
 use super::world::{EXPIRY, World, node, submission, task};
-use crate::cluster::Event;
+use crate::cluster::{Event, Now};
 
 fn master_of(id: ApplicationId, attempt: u32) -> ContainerId {
     id.attempt(attempt).container(1, 1)
@@ -62,7 +62,7 @@ fn what_no_node_could_run_is_refused_with_the_reason() {
         let refusal = world.try_submit(submission, None).unwrap_err();
         assert!(refusal.code() == code && refusal.message().contains(words), "{refusal}");
     }
-    let mut private = World::with([Registration { only_users: vec!["owner".into()], ..node("a", 4096, 2) }]);
+    let mut private = World::with([Registration { only_owner: true, ..node("a", 4096, 2) }]);
     assert!(private.try_submit(submission(task()), None).unwrap_err().message().contains("user ann"));
 }
 
@@ -102,12 +102,14 @@ fn a_killed_application_is_final_only_after_its_clean_up() {
     let id = world.submit(5);
     kill(&mut world, id);
     assert_eq!((world.view(id).state(), world.running()), (Running, world.cleanups.clone()));
+    assert_eq!(world.view(id).diagnostics, "");
     assert_eq!(
         world.handle(Event::RecordDecision(id.attempt(1))).unwrap_err().code(),
         Code::FailedPrecondition
     );
     world.finish_work();
     assert_eq!((world.view(id).state(), world.cleanups.len()), (Killed, 1));
+    assert_eq!(world.view(id).diagnostics, "killed by ann");
     assert!(world.nodes["a"].applications.is_empty());
 }
 
@@ -202,6 +204,17 @@ fn a_stalled_resourcemanager_expires_nobody() {
     world.now += 3_600_000;
     world.run();
     assert_eq!(world.cluster.nodes()[0].state(), NodeState::Running);
+}
+
+#[test]
+fn the_wall_clock_may_jump_either_way() {
+    let mut world = World::with([node("a", 4096, 2)]);
+    let id = world.submit(1);
+    for unix in [u64::MAX, 0] {
+        assert!(world.cluster.settle(Now { monotonic: world.now, unix }).is_empty());
+    }
+    world.finish_work();
+    assert_eq!(world.view(id).state(), Finished);
 }
 
 #[test]

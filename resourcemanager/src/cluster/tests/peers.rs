@@ -23,6 +23,7 @@ pub struct FakeNode {
     pub applications: BTreeSet<ApplicationId>,
     /// The epoch and the registration number of the grants that it accepts.
     pub terms: Option<(u64, u64)>,
+    trouble: String,
     ended: BTreeSet<ContainerId>,
     unacknowledged: BTreeMap<ContainerId, Completion>,
 }
@@ -45,11 +46,25 @@ impl FakeNode {
             ..self.registration.clone()
         };
         let completions = self.unacknowledged.values().cloned().collect();
-        FromNode { registration: Some(registration), completions, ..FromNode::default() }
+        FromNode {
+            registration: Some(registration),
+            completions,
+            trouble: Some(self.trouble.clone()),
+            ..FromNode::default()
+        }
     }
 
     fn say(&mut self, message: FromNode) {
         self.wire.iter_mut().for_each(|wire| wire.up.push_back(message.clone()));
+    }
+
+    pub fn set_trouble(&mut self, trouble: &str) {
+        self.trouble = trouble.into();
+        self.say(FromNode { trouble: Some(trouble.into()), ..FromNode::default() });
+    }
+
+    pub fn announce_restart(&mut self, restart_grace_millis: u32) {
+        self.say(FromNode { restart_grace_millis, ..FromNode::default() });
     }
 
     pub fn start(&mut self, id: ContainerId, size: Resources) {

@@ -62,3 +62,31 @@ fn an_unreadable_record_fails_only_its_application() {
     assert!(world.running().iter().all(|container| container.application_id() == whole));
     assert_eq!(world.view(whole).state(), Running);
 }
+
+#[test]
+fn a_master_hears_of_a_node_that_does_not_return_and_so_does_its_successor() {
+    let mut world = World::with([node("a", 8192, 1), node("b", 4096, 1)]);
+    let id = world.submit(2);
+    world.restart();
+    world.connect_node("a");
+    world.wait(EXPIRY);
+    assert_eq!(world.losses_heard(id.attempt(1)), ["b"]);
+    world.exit(id.attempt(1).container(1, 1), 1);
+    world.run();
+    assert_eq!(world.losses_heard(id.attempt(2)), ["b"]);
+}
+
+#[test]
+fn a_loss_that_the_master_missed_is_told_after_a_restart_and_not_to_new_applications() {
+    let mut world = World::with([node("a", 8192, 2), node("b", 4096, 1)]);
+    let id = world.submit(3);
+    world.disconnect_node("b");
+    (0..EXPIRY / 1000).for_each(|_| world.tick());
+    world.settle();
+    world.step_disk();
+    world.restart();
+    world.connect_node("a");
+    let new = world.submit(None);
+    assert_eq!(world.losses_heard(id.attempt(1)), ["b"]);
+    assert_eq!(world.losses_heard(new.attempt(1)), [""; 0]);
+}

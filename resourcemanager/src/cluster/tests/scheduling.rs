@@ -49,6 +49,20 @@ fn a_strict_ask_waits_for_its_host_and_holds_up_nobody_else() {
 }
 
 #[test]
+fn an_avoided_node_is_used_only_when_no_other_could_ever_do() {
+    let mut world = World::with([node("a", 4096, 2), node("b", 4096, 1), node("tiny", 256, 1)]);
+    let id = world.submit(None);
+    world.ask(id, 1, Ask { avoid_nodes: vec!["a".into()], ..ask(2) });
+    assert_eq!(granted_nodes(&world, id), ["b"]);
+    // The ask that waits for `b` holds up no other.
+    world.ask(id, 2, Ask { priority: 1, ..ask(1) });
+    assert_eq!(granted_nodes(&world, id), ["b", "a"]);
+    world.disconnect_node("b");
+    world.run();
+    assert_eq!(granted_nodes(&world, id), ["b", "a", "a"]);
+}
+
+#[test]
 fn named_resources_are_counted() {
     let with_gpus = |count, size| Some(Resources { named: [("gpu".into(), count)].into(), ..size });
     let gpu_node = Registration { capacity: with_gpus(2, Resources::new(4096, 4000)), ..node("gpu", 0, 0) };

@@ -84,6 +84,15 @@ impl World {
         self.run();
     }
 
+    pub fn node(&mut self, name: &str) -> &mut FakeNode {
+        self.nodes.get_mut(name).unwrap()
+    }
+
+    /// The names of all the lost nodes that a master has heard of.
+    pub fn losses_heard(&self, attempt: AttemptId) -> Vec<String> {
+        self.masters[&attempt].heard.iter().flat_map(|message| message.lost_nodes.clone()).collect()
+    }
+
     pub fn connect_node(&mut self, name: &str) {
         let first = self.nodes.get_mut(name).unwrap().connect();
         self.handle(Event::NodeAttached(name.into(), first)).unwrap();
