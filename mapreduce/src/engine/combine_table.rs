@@ -115,9 +115,7 @@ where
         files: &'a MapFiles,
         combiner: Combiner<M, V, F>,
     ) -> Self {
-        let allowed = (input.task.job.tuning.sort_bytes / 4)
-            .min(input.task.settings().get("T").unwrap().unwrap_or(MAX_TABLE_BYTES))
-            / size_of::<Bucket<V>>();
+        let allowed = (input.task.job.tuning.sort_bytes / 4).min(MAX_TABLE_BYTES) / size_of::<Bucket<V>>();
         let wanted =
             input.pieces.iter().map(|piece| piece.length).sum::<u64>() / INPUT_BYTES_PER_BUCKET + 1024;
         let count = if Self::USABLE { allowed.min(wanted as usize) } else { 0 };
