@@ -22,6 +22,10 @@ const MASTER_MEMORY: &str = "yarn.app.mapreduce.am.resource.mb";
 const MASTER_ATTEMPTS: &str = "mapreduce.am.max-attempts";
 const MAP_ATTEMPTS: &str = "mapreduce.map.maxattempts";
 const REDUCE_ATTEMPTS: &str = "mapreduce.reduce.maxattempts";
+const TASK_TIMEOUT: &str = "mapreduce.task.timeout";
+const NODE_FAILURES: &str = "mapreduce.job.maxtaskfailures.per.tracker";
+const SPECULATE_MAPS: &str = "mapreduce.map.speculative";
+const SPECULATE_REDUCES: &str = "mapreduce.reduce.speculative";
 const SLOWSTART: &str = "mapreduce.job.reduce.slowstart.completedmaps";
 const SORT_MB: &str = "mapreduce.task.io.sort.mb";
 const SPILL_PERCENT: &str = "mapreduce.map.sort.spill.percent";
@@ -50,6 +54,10 @@ const KNOWN: &[(&str, &[&str])] = &[
     (MASTER_ATTEMPTS, &[]),
     (MAP_ATTEMPTS, &["mapred.map.max.attempts"]),
     (REDUCE_ATTEMPTS, &["mapred.reduce.max.attempts"]),
+    (TASK_TIMEOUT, &["mapred.task.timeout"]),
+    (NODE_FAILURES, &["mapred.max.tracker.failures"]),
+    (SPECULATE_MAPS, &["mapred.map.tasks.speculative.execution"]),
+    (SPECULATE_REDUCES, &["mapred.reduce.tasks.speculative.execution"]),
     (SLOWSTART, &["mapred.reduce.slowstart.completed.maps"]),
     (SORT_MB, &["io.sort.mb"]),
     (SPILL_PERCENT, &["io.sort.spill.percent"]),
@@ -112,8 +120,8 @@ impl Settings {
         self.text(key).map(parse).transpose()
     }
 
-    fn flag(&self, key: &str) -> Result<bool> {
-        let text = self.text(key).unwrap_or("false");
+    fn flag(&self, key: &str, default: bool) -> Result<bool> {
+        let Some(text) = self.text(key) else { return Ok(default) };
         text.trim().to_lowercase().parse().map_err(|_| anyhow!("-D {key}={text}: give true or false"))
     }
 
@@ -152,6 +160,10 @@ pub(crate) struct Tuning {
     pub master_attempts: u32,
     pub map_attempts: u32,
     pub reduce_attempts: u32,
+    pub task_timeout_millis: u64,
+    pub node_failures: u32,
+    pub speculate_maps: bool,
+    pub speculate_reduces: bool,
     pub slowstart: f32,
     pub sort_bytes: usize,
     pub spill_share: f64,
@@ -190,6 +202,10 @@ impl Tuning {
             master_attempts: settings.number(MASTER_ATTEMPTS, 1..=100)?.unwrap_or(2),
             map_attempts: settings.number(MAP_ATTEMPTS, 1..=100)?.unwrap_or(4),
             reduce_attempts: settings.number(REDUCE_ATTEMPTS, 1..=100)?.unwrap_or(4),
+            task_timeout_millis: settings.number(TASK_TIMEOUT, 0..=u64::MAX)?.unwrap_or(600_000),
+            node_failures: settings.number(NODE_FAILURES, 1..=u32::MAX)?.unwrap_or(3),
+            speculate_maps: settings.flag(SPECULATE_MAPS, true)?,
+            speculate_reduces: settings.flag(SPECULATE_REDUCES, true)?,
             slowstart: settings.number(SLOWSTART, 0.0..=1.0)?.unwrap_or(0.05),
             sort_bytes: (sort_mib * MIB) as usize,
             spill_share: settings.number(SPILL_PERCENT, 0.01..=1.0)?.unwrap_or(0.8),
@@ -198,8 +214,8 @@ impl Tuning {
             fetch_bytes: ((reduce_size.memory_mib - TASK_OVERHEAD_MIB) as f64 * MIB * fetch_share / 2.0)
                 as usize,
             parallel_copies: settings.number(PARALLEL_COPIES, 1..=1000)?.unwrap_or(5),
-            compress_shuffle: settings.flag(COMPRESS_SHUFFLE)?,
-            output_codec: settings.flag(COMPRESS_OUTPUT)?.then_some(codec),
+            compress_shuffle: settings.flag(COMPRESS_SHUFFLE, false)?,
+            output_codec: settings.flag(COMPRESS_OUTPUT, false)?.then_some(codec),
             record_limit: (map_mib.min(reduce_size.memory_mib).min(4096) << 18) as usize,
             map_size,
             reduce_size,

@@ -3,6 +3,7 @@
 
 #[doc(hidden)]
 pub mod job;
+mod journal;
 mod shell;
 mod staging;
 mod workers;

@@ -10,10 +10,11 @@ use ryarn_mapreduce::wire::assignment::Work;
 use ryarn_mapreduce::wire::to_worker::Order;
 use ryarn_mapreduce::wire::{Assignment, Plan, WORKER_SECRET};
 use ryarn_proto::{ContainerId, FinalStatus, Grant, Outcome, Report};
-use tokio::task::spawn_blocking;
+use tokio::task::{JoinError, spawn_blocking};
 use tokio::time::{Instant, sleep_until};
 
 use crate::job::{Attempt, Effect, Event, Job, Kind, Part};
+use crate::journal::Journal;
 use crate::read_plan;
 use crate::staging::Staging;
 use crate::workers::Workers;
@@ -42,7 +43,7 @@ impl From<io::Error> for Stop {
 pub(crate) async fn run() -> anyhow::Result<()> {
     let preparing = spawn_blocking(|| anyhow::Ok((read_plan()?, Workers::listen()?)));
     let mut master = Master::register().await?;
-    let mut report = Report::default();
+    let mut report = None;
     let end = match preparing.await? {
         Ok((plan, workers)) => conduct(&mut master, Arc::new(plan), workers, &mut report).await,
         Err(error) => Err(Stop::JobFailed(format!("{error:#}"))),
@@ -52,34 +53,50 @@ pub(crate) async fn run() -> anyhow::Result<()> {
         Err(Stop::JobFailed(cause)) => (FinalStatus::Failed, cause),
         Err(Stop::Dismissed(error)) => return Err(error.into()),
     };
-    Ok(master.unregister(Outcome { status: status.into(), diagnostics, report: Some(report) }).await?)
+    Ok(master.unregister(Outcome { status: status.into(), diagnostics, report }).await?)
 }
 
-/// Runs the tasks and publishes their output, leaving the last word to the user in `report`.
+/// Runs the tasks and publishes their output, leaving the last word to the user in `report`. Without one, the
+/// ResourceManager keeps the last that it was sent.
 async fn conduct(
     master: &mut Master,
     plan: Arc<Plan>,
     workers: Workers,
-    report: &mut Report,
+    report: &mut Option<Report>,
 ) -> Result<(), Stop> {
     let staging = Staging::of(&plan);
     let number = master.attempt().number;
+    let mut job = Job::new(plan.clone(), master.attempt());
     if master.inherits_decision() {
-        report.notices.push("The tasks had finished; only their counters were lost with that master.".into());
+        let recount = move |staging: Staging| {
+            staging.decided_journal(number).for_each(|entry| job.recall(entry));
+            Ok(job.is_done().then(|| job.report()))
+        };
+        *report = on_disk(master, &staging, recount).await?;
     } else {
-        staging.begin(number)?;
-        let job = Job::new(plan.clone(), master.attempt());
-        let mut shell = Shell { master, workers, job, plan, staging: &staging };
+        let take_over = move |staging: Staging| Ok((staging.begin(number, |entry| job.recall(entry))?, job));
+        // Events are left waiting, for the job: a lost node may hold output that it is taking over.
+        let beginning = staging.clone();
+        let (journal, job) = spawn_blocking(|| take_over(beginning)).await.unwrap_or_else(crashed)?;
+        let mut shell = Shell { master, workers, job, journal, plan, staging: &staging };
         let end = shell.run_tasks().await;
-        *report = shell.job.report();
+        let last_report = report.insert(shell.job.report());
         let parts = end?;
+        // The counters must outlast the journal, which goes with the staging folder.
+        master.report(last_report.clone());
         on_disk(master, &staging, move |staging| staging.seal(number, &parts)).await?;
         master.record_decision().await?;
     }
     let removal =
         on_disk(master, &staging, move |staging| staging.publish(number).map(|()| staging.remove())).await?;
-    report.notices.extend(removal.err().map(|error| format!("The output is whole, but ryarn {error}")));
+    if let Err(error) = removal {
+        report.get_or_insert_default().notices.push(format!("The output is whole, but ryarn {error}"));
+    }
     Ok(())
+}
+
+fn crashed<T>(error: JoinError) -> io::Result<T> {
+    Err(error.into())
 }
 
 /// Does file work on another thread. It can take long, and meanwhile containers go back to the cluster and
@@ -93,7 +110,7 @@ async fn on_disk<T: Send + 'static>(
     let mut work = spawn_blocking(move || step(staging));
     loop {
         tokio::select! {
-            done = &mut work => return Ok(done.map_err(io::Error::from)??),
+            done = &mut work => return Ok(done.unwrap_or_else(crashed)?),
             event = master.next_event() => {
                 if let ClusterEvent::Granted(Grant { container: Some(late), .. }) = event? {
                     master.release(late);
@@ -107,6 +124,7 @@ struct Shell<'a> {
     master: &'a mut Master,
     workers: Workers,
     job: Job,
+    journal: Journal,
     plan: Arc<Plan>,
     staging: &'a Staging,
 }
@@ -129,6 +147,7 @@ impl Shell<'_> {
                         self.master.release(container);
                     }
                     Effect::Report(report) => self.master.report(report),
+                    Effect::Journal(entry) => self.journal.append(&entry),
                     Effect::Log(line) => tracing::warn!("{line}"),
                     Effect::End(end) => return end.map_err(Stop::JobFailed),
                 }

@@ -86,6 +86,10 @@ pub(super) async fn submit(
         max_map_attempts: tuning.map_attempts,
         max_reduce_attempts: tuning.reduce_attempts,
         slowstart: tuning.slowstart,
+        task_timeout_millis: tuning.task_timeout_millis,
+        max_node_failures: tuning.node_failures,
+        speculate_maps: tuning.speculate_maps,
+        speculate_reduces: tuning.speculate_reduces,
         output: output.as_os_str().as_bytes().into(),
         staging: staging.as_os_str().as_bytes().into(),
     }

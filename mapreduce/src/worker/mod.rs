@@ -12,11 +12,11 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Error, Result, bail};
+use anyhow::{Context, Error, Result, anyhow, bail};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 use prost::Message;
-use ryarn_proto::{channel, container_env};
+use ryarn_proto::{Empty, channel, container_env};
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 use tokio_stream::wrappers::ReceiverStream;
@@ -70,10 +70,11 @@ async fn serve(jobs: Vec<Job>) -> Result<()> {
     let secret = WorkerSecret::decode(&*secret)?;
     let master = channel::open(&secret.master, wire::MASTER_NAME, &secret.master_certificate, &secret.token)?;
     let (news, outgoing) = mpsc::channel(4);
+    let outbox = Outbox(news);
     let mut master = WorkerServiceClient::new(master).max_decoding_message_size(wire::MESSAGE_LIMIT);
     let orders = master.work(ReceiverStream::new(outgoing)).await;
-    let mut orders =
-        Orders(orders.with_context(|| format!("cannot reach the master at {}", secret.master))?.into_inner());
+    let orders = orders.with_context(|| format!("cannot reach the master at {}", secret.master))?;
+    let mut orders = Orders(Ok(orders.into_inner()));
 
     let Some(Order::Plan(plan)) = orders.next().await? else { return Ok(()) };
     let job = jobs.into_iter().find(|job| job.name == plan.job);
@@ -88,51 +89,93 @@ async fn serve(jobs: Vec<Job>) -> Result<()> {
     let mut worker = Worker { job: Arc::new(job), context, shared, shuffle, buffer: SortBuffer::default() };
 
     while let Some(order) = orders.next().await? {
-        let Order::Run(assignment) = order else { bail!("the master sent an order out of turn") };
-        let (attempt, progress) = (assignment.attempt.clone(), worker.context.progress.clone());
+        let assignment = match order {
+            Order::Run(assignment) => assignment,
+            // They were meant for the last reduce.
+            Order::MapOutputs(_) => continue,
+            Order::Plan(_) => bail!("the master sent an order out of turn"),
+        };
+        let progress = worker.context.progress.clone();
         progress.begin(0, 0);
         let outcome = tokio::select! {
-            outcome = worker.run(assignment, &mut orders) => outcome,
-            () = report_progress(&progress, &news) => return Ok(()),
+            outcome = worker.run(assignment, &mut orders, &outbox) => outcome,
+            () = outbox.report_progress(&progress) => return orders.until_end().await,
         };
         match outcome {
-            Ok(done) => news.send(FromWorker { news: Some(News::Done(done)) }).await?,
+            Ok(done) => outbox.send(News::Done(done)).await?,
             Err(error) => {
-                ryarn_client::note(&format!("{attempt} failed: {error:#}"));
-                news.send(FromWorker { news: Some(News::Failed(failure(&error))) }).await?;
-                // Exiting now could overtake the message.
-                while let Ok(Some(_)) = orders.next().await {}
-                bail!("a worker does not outlive a failed attempt");
+                // The master logs the cause, and shows this process's stderr below it.
+                let _ = outbox.send(News::Failed(failure(&error))).await;
+                // A worker does not outlive a failed attempt, but exiting now could overtake the message.
+                return orders.until_end().await;
             }
         }
     }
     Ok(())
 }
 
-struct Orders(Streaming<ToWorker>);
+/// The master's stream, or why it broke.
+struct Orders(Result<Streaming<ToWorker>, String>);
 
 impl Orders {
     async fn next(&mut self) -> Result<Option<Order>> {
-        Ok(self.0.message().await.context("lost the master")?.and_then(|message| message.order))
+        loop {
+            let stream = self.0.as_mut().map_err(|cause| anyhow!("lost the master: {cause}"))?;
+            match stream.message().await {
+                Ok(message) => return Ok(message.and_then(|message| message.order)),
+                Err(status) => self.0 = Err(channel::describe(&status)),
+            }
+        }
+    }
+
+    async fn until_end(&mut self) -> Result<()> {
+        while self.next().await?.is_some() {}
+        Ok(())
+    }
+
+    /// Runs user code, unless the master goes away or gives the attempt up first.
+    async fn meanwhile<T: Send + 'static>(
+        &mut self,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        tokio::select! {
+            done = spawn_blocking(work) => done?,
+            end = self.until_end() => Err(end.err().unwrap_or_else(|| anyhow!("the master gave the attempt up"))),
+        }
     }
 }
 
-/// Returns when the master is gone.
-async fn report_progress(progress: &Progress, news: &mpsc::Sender<FromWorker>) {
-    let mut reported = Snapshot::default();
-    while tokio::time::timeout(PROGRESS_INTERVAL, news.closed()).await.is_err() {
-        let now = progress.snapshot();
-        let message = News::Progress(wire::Progress { share: now.share(), size: now.size });
-        if now != reported && news.try_send(FromWorker { news: Some(message) }).is_ok() {
-            reported = now;
+struct Outbox(mpsc::Sender<FromWorker>);
+
+impl Outbox {
+    async fn send(&self, news: News) -> Result<()> {
+        self.0.send(FromWorker { news: Some(news) }).await.map_err(|_| anyhow!("lost the master"))
+    }
+
+    /// Returns when the master is gone.
+    async fn report_progress(&self, progress: &Progress) {
+        let mut reported = Snapshot::default();
+        while tokio::time::timeout(PROGRESS_INTERVAL, self.0.closed()).await.is_err() {
+            let now = progress.snapshot();
+            let news = match now == reported {
+                true => News::Alive(Empty {}),
+                false => News::Progress(wire::Progress { share: now.share(), size: now.size }),
+            };
+            if self.0.try_send(FromWorker { news: Some(news) }).is_ok() {
+                reported = now;
+            }
         }
     }
+}
+
+fn cause_of(error: &Error) -> String {
+    format!("{error:#}").chars().take(4000).collect()
 }
 
 fn failure(error: &Error) -> Failed {
     let unreadable = error.downcast_ref::<UnreadableMaps>().map_or(&[][..], |maps| &maps.0);
     Failed {
-        cause: format!("{error:#}").chars().take(4000).collect(),
+        cause: cause_of(error),
         permanent: error.is::<Permanent>(),
         unreadable_maps: unreadable.iter().map(|attempt| attempt.to_string()).collect(),
     }
@@ -147,7 +190,7 @@ struct Worker {
 }
 
 impl Worker {
-    async fn run(&mut self, assignment: Assignment, orders: &mut Orders) -> Result<Done> {
+    async fn run(&mut self, assignment: Assignment, orders: &mut Orders, outbox: &Outbox) -> Result<Done> {
         let Assignment { attempt, task: number, work, output_file } = assignment;
         let part = Path::new(OsStr::from_bytes(&output_file)).to_owned();
         let (job, context) = (self.job.clone(), self.context.clone());
@@ -162,19 +205,19 @@ impl Worker {
                     done.map(|done| (done, buffer))
                 };
                 let done;
-                (done, self.buffer) = spawn_blocking(map).await??;
+                (done, self.buffer) = orders.meanwhile(map).await?;
                 (done, PEAK_MAP_MEMORY)
             }
             Work::ReduceOfMaps(maps) => {
                 drop(buffer);
-                let gathered = self.shuffle.gather(number, maps, orders).await?;
+                let gathered = self.shuffle.gather(number, maps, orders, outbox).await?;
                 let reduce = move || {
                     let task = Task::new(context);
                     task.count(SHUFFLED_IN_PLACE, gathered.bytes_in_place);
                     task.count(SHUFFLED_OVER_NETWORK, gathered.bytes_fetched);
                     job.run_reduce(task, number, gathered.runs, &part)
                 };
-                (spawn_blocking(reduce).await??, PEAK_REDUCE_MEMORY)
+                (orders.meanwhile(reduce).await?, PEAK_REDUCE_MEMORY)
             }
         };
         let (cpu, memory) = usage()?;

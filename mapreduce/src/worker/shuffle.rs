@@ -1,20 +1,24 @@
 //! Gathering one partition's runs as the maps finish: in place on this node, and by fetching from others.
+//!
+//! Output that cannot be had does not fail the reduce. The master is told, and names the map again once it
+//! has been run again; the runs that are here already are kept.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use ryarn_proto::NodeAccess;
-use tokio::task::JoinSet;
+use tokio::task::{AbortHandle, JoinSet};
 
 use super::fetch::{Fetcher, Landing, Wanted};
-use super::{Orders, PROGRESS_INTERVAL};
+use super::{Orders, Outbox, PROGRESS_INTERVAL, cause_of};
 use crate::engine::{MapFiles, Run};
 use crate::failure::UnreadableMaps;
 use crate::task::JobContext;
-use crate::wire::MapOutputs;
+use crate::wire::from_worker::News;
 use crate::wire::to_worker::Order;
+use crate::wire::{MapOutputs, Unreadable};
 
 /// The most maps in one request to a node.
 const BATCH: usize = 1000;
@@ -25,16 +29,8 @@ pub(super) struct Shuffle {
     node: String,
     shared: PathBuf,
     ca_certificate: String,
-    sources: BTreeMap<String, Source>,
+    fetchers: HashMap<String, (NodeAccess, Fetcher)>,
     landing: Landing,
-}
-
-struct Source {
-    access: NodeAccess,
-    fetcher: Fetcher,
-    /// Maps that finish while a request is under way wait here, and go together in the next.
-    waiting: Vec<Wanted>,
-    busy: bool,
 }
 
 pub(super) struct Gathered {
@@ -44,90 +40,162 @@ pub(super) struct Gathered {
     pub bytes_fetched: u64,
 }
 
+/// The attempt whose output is wanted, by map.
+type Maps = BTreeMap<u32, Arc<str>>;
+
+/// What one reduce still wants from one node.
+#[derive(Default)]
+struct Source {
+    /// Maps that finish while a request is under way wait here, and go together in the next.
+    waiting: Maps,
+    request: Option<(AbortHandle, Maps)>,
+}
+
+/// One reduce's runs so far.
+#[derive(Default)]
+struct Gathering {
+    /// Each with whether it was fetched.
+    runs: BTreeMap<u32, (Run, bool)>,
+    sources: BTreeMap<String, Source>,
+    fetches: JoinSet<Result<Vec<(u32, Run)>>>,
+    complaints: Vec<Unreadable>,
+}
+
 impl Shuffle {
     pub fn new(job: Arc<JobContext>, node: String, shared: PathBuf, ca_certificate: String) -> Self {
         let landing = Landing::new(job.clone());
-        Self { job, node, shared, ca_certificate, sources: BTreeMap::new(), landing }
+        Self { job, node, shared, ca_certificate, fetchers: HashMap::new(), landing }
     }
 
     pub fn release_memory(&mut self) {
         self.landing = Landing::new(self.job.clone());
     }
 
-    pub async fn gather(&mut self, partition: u32, maps: u32, orders: &mut Orders) -> Result<Gathered> {
+    pub async fn gather(
+        &mut self,
+        partition: u32,
+        maps: u32,
+        orders: &mut Orders,
+        outbox: &Outbox,
+    ) -> Result<Gathered> {
         self.landing.reuse();
-        let mut runs = BTreeMap::new();
-        let mut fetches = JoinSet::new();
-        let mut bytes_fetched = 0;
-        while runs.len() < maps as usize {
+        let mut gathering = Gathering::default();
+        while gathering.runs.len() < maps as usize {
             tokio::select! {
                 order = orders.next() => {
                     let Some(Order::MapOutputs(outputs)) = order? else { bail!("the master gave the reduce up") };
-                    self.sort_out(outputs, partition, &mut runs)?;
+                    self.sort_out(outputs, partition, &mut gathering)?;
                 }
                 // Waiting for maps is not hanging, and fetches have timeouts of their own.
                 () = tokio::time::sleep(PROGRESS_INTERVAL) => {}
-                Some(fetch) = fetches.join_next() => {
-                    let (node, fetched): (String, Result<Vec<(u32, Run)>>) = fetch?;
-                    self.sources.entry(node).and_modify(|source| source.busy = false);
-                    for (map, run) in fetched? {
-                        bytes_fetched += run.extent.length;
-                        runs.insert(map, run);
-                    }
+                Some(fetch) = gathering.fetches.join_next_with_id() => match fetch {
+                    Ok((id, fetched)) => gathering.take_in(id, fetched)?,
+                    Err(error) if error.is_cancelled() => {}
+                    Err(error) => return Err(error.into()),
                 }
             }
             self.job.progress.beat();
-            // Each reduce starts at another node, so that they do not all queue at the first.
-            let mut ready: Vec<_> = self
-                .sources
-                .iter_mut()
-                .filter(|(_, source)| !source.busy && !source.waiting.is_empty())
-                .collect();
-            let first = partition as usize % ready.len().max(1);
-            ready.rotate_left(first);
-            for (node, source) in ready.into_iter().take(self.job.tuning.parallel_copies - fetches.len()) {
-                let batch = source.waiting.split_off(source.waiting.len().saturating_sub(BATCH));
-                let fetch = source.fetcher.clone().fetch(batch, partition, self.landing.clone());
-                let node = node.clone();
-                source.busy = true;
-                fetches.spawn(async move { (node, fetch.await) });
+            self.start_fetches(partition, &mut gathering);
+            for complaint in std::mem::take(&mut gathering.complaints) {
+                outbox.send(News::Unreadable(complaint)).await?;
             }
         }
-        let runs: Vec<Run> = runs.into_values().collect();
-        let bytes_in_place = runs.iter().map(|run| run.extent.length).sum::<u64>() - bytes_fetched;
+        // A fetch from a node that has been given up on would still write to the landing.
+        gathering.fetches.shutdown().await;
+        let bytes = |wanted: bool| {
+            let runs = gathering.runs.values().filter(|&&(_, is_fetched)| is_fetched == wanted);
+            runs.map(|(run, _)| run.extent.length).sum()
+        };
+        let (bytes_in_place, bytes_fetched) = (bytes(false), bytes(true));
+        let runs = gathering.runs.into_values().map(|(run, _)| run).collect();
         Ok(Gathered { runs, bytes_in_place, bytes_fetched })
     }
 
     /// Finds the runs that are on this node, and queues the others.
-    fn sort_out(&mut self, outputs: MapOutputs, partition: u32, runs: &mut BTreeMap<u32, Run>) -> Result<()> {
+    fn sort_out(&mut self, outputs: MapOutputs, partition: u32, gathering: &mut Gathering) -> Result<()> {
+        for node in &outputs.lost_nodes {
+            gathering.give_up_on(node);
+        }
         for output in outputs.outputs {
+            if gathering.runs.get(&output.map).is_some_and(|&(_, is_fetched)| is_fetched) {
+                continue;
+            }
+            // A run in place has not been read yet, and another reduce has found its file wanting.
+            gathering.runs.remove(&output.map);
             let access = outputs.nodes.get(output.node as usize).context("a map output names no node")?;
             let node = &access.node.as_ref().context("a map output names no node")?.name;
             let attempt: Arc<str> = output.attempt.into();
             if *node == self.node {
-                let run = MapFiles::new(&self.shared, &attempt).run_of(partition);
-                let run = run.with_context(|| UnreadableMaps(vec![attempt.clone()]))?;
-                runs.insert(output.map, Run { origin: Some(attempt), ..run });
+                match MapFiles::new(&self.shared, &attempt).run_of(partition) {
+                    Ok(run) => {
+                        drop(gathering.runs.insert(output.map, (Run { origin: Some(attempt), ..run }, false)))
+                    }
+                    Err(error) => gathering.complain([&attempt], cause_of(&error)),
+                }
                 continue;
             }
-            let open = || Fetcher::open(access, &self.ca_certificate);
-            let source = match self.sources.entry(node.clone()) {
-                std::collections::btree_map::Entry::Occupied(known) => known.into_mut(),
-                new => {
-                    let fetcher = open()?;
-                    new.or_insert(Source {
-                        access: access.clone(),
-                        fetcher,
-                        waiting: Vec::new(),
-                        busy: false,
-                    })
-                }
-            };
-            if source.access != *access {
-                (source.access, source.fetcher) = (access.clone(), open()?);
+            if self.fetchers.get(node).is_none_or(|(known, _)| known != access) {
+                self.fetchers
+                    .insert(node.clone(), (access.clone(), Fetcher::open(access, &self.ca_certificate)?));
             }
-            source.waiting.push(Wanted { map: output.map, attempt });
+            gathering.sources.entry(node.clone()).or_default().waiting.insert(output.map, attempt);
         }
         Ok(())
+    }
+
+    fn start_fetches(&self, partition: u32, gathering: &mut Gathering) {
+        let Gathering { sources, fetches, .. } = gathering;
+        let is_ready = |source: &Source| source.request.is_none() && !source.waiting.is_empty();
+        let mut ready: Vec<_> = sources.iter_mut().filter(|(_, source)| is_ready(source)).collect();
+        // Each reduce starts at another node, so that they do not all queue at the first.
+        let first = partition as usize % ready.len().max(1);
+        ready.rotate_left(first);
+        for (node, source) in ready.into_iter().take(self.job.tuning.parallel_copies - fetches.len()) {
+            let Some((_, fetcher)) = self.fetchers.get(node) else { continue };
+            let batch: Maps = std::iter::from_fn(|| source.waiting.pop_first()).take(BATCH).collect();
+            let wanted = batch.iter().map(|(&map, attempt)| Wanted { map, attempt: attempt.clone() });
+            let fetch = fetcher.clone().fetch(wanted.collect(), partition, self.landing.clone());
+            source.request = Some((fetches.spawn(fetch), batch));
+        }
+    }
+}
+
+impl Gathering {
+    /// Fails only if the reduce itself is at fault, as when its disk is full.
+    fn take_in(&mut self, id: tokio::task::Id, fetched: Result<Vec<(u32, Run)>>) -> Result<()> {
+        let asked = self.sources.values_mut().find_map(|source| {
+            let (_, batch) = source.request.take_if(|(request, _)| request.id() == id)?;
+            Some((source, batch))
+        });
+        let Some((source, batch)) = asked else { return Ok(()) };
+        match fetched {
+            Ok(runs) => self.runs.extend(runs.into_iter().map(|(map, run)| (map, (run, true)))),
+            Err(error) => {
+                let Some(UnreadableMaps(blamed)) = error.downcast_ref() else { return Err(error) };
+                for (map, attempt) in batch.into_iter().filter(|(_, attempt)| !blamed.contains(attempt)) {
+                    source.waiting.entry(map).or_insert(attempt);
+                }
+                self.complain(blamed, cause_of(&error));
+            }
+        }
+        Ok(())
+    }
+
+    fn give_up_on(&mut self, node: &str) {
+        let Some(Source { mut waiting, request }) = self.sources.remove(node) else { return };
+        if let Some((request, batch)) = request {
+            request.abort();
+            for (map, attempt) in batch {
+                waiting.entry(map).or_insert(attempt);
+            }
+        }
+        self.complain(waiting.values(), format!("node {node} was lost"));
+    }
+
+    fn complain<'a>(&mut self, attempts: impl IntoIterator<Item = &'a Arc<str>>, cause: String) {
+        let attempts: Vec<String> = attempts.into_iter().map(|attempt| attempt.to_string()).collect();
+        if !attempts.is_empty() {
+            self.complaints.push(Unreadable { attempts, cause });
+        }
     }
 }

@@ -1,138 +1,154 @@
 //! What the job does when attempts, containers and nodes fail.
 
+use std::time::Duration;
+
 use ryarn_mapreduce::wire::Failed;
 use ryarn_proto::exit_status::{ABORTED, APPLICATION_ENDED, KILLED_BY_RESOURCEMANAGER, OVER_MEMORY};
 use ryarn_proto::{Completion, ContainerId};
 
+use super::nodes::NodeIndex;
 use super::report::shorten;
 use super::tasks::ATTEMPTS_PER_MASTER;
 use super::{Attempt, Effect, Ending, Job, Kind, State, Worker};
 
 /// How many launches in a row may fail before their workers connect.
 pub(super) const MAX_FAILED_LAUNCHES: u32 = 4;
-/// How often one map's output may turn out unreadable. It is apart from the limit on attempts, because a
-/// reduce notices a dead node before the ResourceManager does.
-const MAX_COMPLAINTS: u32 = 4;
-const LONGEST_CAUSE: usize = 4000;
+pub(super) const LONGEST_CAUSE: usize = 4000;
+/// Workers give up on a master that is silent for long, which is not their fault.
+const LONG_PAUSE: Duration = Duration::from_secs(5);
 
 impl Job {
     /// A worker has said that its attempt failed.
-    pub(super) fn reported_failure(&mut self, container: ContainerId, failed: Failed) {
+    pub(super) fn reported_failure(&mut self, container: ContainerId, kind: Kind, failed: Failed) {
         let cause = shorten(failed.cause, LONGEST_CAUSE);
-        if failed.unreadable_maps.is_empty() || self.is_map_only() {
+        if failed.unreadable_maps.is_empty() || kind == Kind::Map {
             return self.fail(container, &cause, failed.permanent);
         }
-        for name in &failed.unreadable_maps {
-            let winner = Attempt::task_in(name).and_then(|map| self.outputs.winner(map));
-            // A complaint about any other attempt is stale.
-            let Some((map, node)) = winner.filter(|(map, _)| map.name(self.master) == *name) else {
-                continue;
-            };
-            let node = self.outputs.node_name(node);
-            let text = format!("the output of {name} on node {node} cannot be read: {cause}");
-            self.outputs.lose(map.task);
-            let task = self.tasks_mut(Kind::Map).task(map.task);
-            task.complaints += 1;
-            if task.complaints >= MAX_COMPLAINTS {
-                self.failure
-                    .get_or_insert(format!("map {} was run {MAX_COMPLAINTS} times, and {text}", map.task));
-            }
-        }
+        self.complained(container, &failed.unreadable_maps, &cause);
         self.kill(container, &cause);
     }
 
     /// The ResourceManager has said that a container ended.
     pub(super) fn exited(&mut self, completion: Completion) {
-        let container = completion.container.unwrap_or_default();
+        let (container, now) = (completion.container.unwrap_or_default(), self.now());
         // A container that was given back has been accounted for.
-        let Some(worker) = self.workers.get_mut(&container) else { return };
+        let Some(worker) = self.workers.get_mut(&container) else { return self.show_stderr(completion) };
         match (&mut worker.state, completion.exit_status) {
             (State::Running(_), ABORTED) | (_, KILLED_BY_RESOURCEMANAGER | APPLICATION_ENDED) => {
                 self.kill(container, &describe(completion));
             }
-            (&mut State::Starting { kind, failed_launches }, _) => {
-                let cause = self.explain(container, kind, None, completion);
-                self.fail_launch(container, failed_launches + 1, &cause);
+            (State::Starting(start), status) => {
+                let kind = start.want.kind;
+                let cause = describe(completion) + &self.memory_note(kind, status);
+                self.fail_launch(container, &cause);
             }
-            (State::Running(run), _) if matches!(run.ending, Some(Ending::Disconnected)) => {
-                let attempt = run.attempt;
-                let cause = self.explain(container, attempt.kind, Some(attempt.task), completion);
-                self.fail(container, &cause, false);
+            (State::Running(run), _) if matches!(run.ending, Some((Ending::Disconnected, _))) => {
+                self.died(container, completion);
             }
-            (State::Running(run), _) => run.ending = Some(Ending::Exited(completion)),
+            (State::Running(run), _) => run.ending = Some((Ending::Exited(completion), now)),
         }
     }
 
     /// A dead worker cannot say what it was reading, or which setting would have saved it.
-    fn explain(
-        &self,
-        container: ContainerId,
-        kind: Kind,
-        task: Option<u32>,
-        completion: Completion,
-    ) -> String {
-        let is_over_memory = completion.exit_status == OVER_MEMORY;
-        let mut cause = describe(completion);
-        if let Some(input) = task.filter(|_| kind == Kind::Map).and_then(|map| self.input_of(map)) {
-            cause += &format!("\nIts input was {input}.");
+    pub(super) fn died(&mut self, container: ContainerId, completion: Completion) {
+        let Some(Worker { state: State::Running(run), .. }) = self.workers.get(&container) else { return };
+        if run.unwatched >= LONG_PAUSE {
+            return self.kill(container, "its worker ended while the master was paused");
         }
-        if is_over_memory && let Some(worker) = self.workers.get(&container) {
-            let more = worker.size.memory_mib.saturating_mul(2);
-            cause += &format!("\nGive it more memory, as with -D mapreduce.{}.memory.mb={more}", kind.name());
-        }
-        cause
+        let notes =
+            self.input_note(run.attempt) + &self.memory_note(run.attempt.kind, completion.exit_status);
+        self.fail(container, &(describe(completion) + &notes), false);
     }
 
-    fn input_of(&self, map: u32) -> Option<String> {
-        let (first, others) = self.plan.splits.get(map as usize)?.pieces.split_first()?;
+    fn memory_note(&self, kind: Kind, exit_status: i32) -> String {
+        if exit_status != OVER_MEMORY {
+            return String::new();
+        }
+        let more = self.tasks(kind).size.memory_mib.saturating_mul(2);
+        format!("\nGive it more memory, as with -D mapreduce.{}.memory.mb={more}", kind.name())
+    }
+
+    pub(super) fn input_note(&self, attempt: Attempt) -> String {
+        let split = self.plan.splits.get(attempt.task as usize).filter(|_| attempt.kind == Kind::Map);
+        let Some((first, others)) = split.and_then(|split| split.pieces.split_first()) else {
+            return String::new();
+        };
         let path = String::from_utf8_lossy(&first.path);
         let (start, end) = (first.start, first.start.saturating_add(first.length));
-        Some(match others.len() {
+        let input = match others.len() {
             _ if first.path.is_empty() => format!("rows {start} to {end}"),
             0 => format!("{path}, bytes {start} to {end}"),
             count => format!("{path} and {count} more"),
-        })
+        };
+        format!("\nIts input was {input}.")
     }
 
     /// Containers that were started side by side count as one try.
-    fn fail_launch(&mut self, container: ContainerId, tries: u32, cause: &str) {
-        let Some(worker) = self.dismiss(container) else { return };
-        let text =
-            format!("{container} on node {} failed to start: {cause}", self.outputs.node_name(worker.node));
-        self.failed_launches = self.failed_launches.max(tries);
+    pub(super) fn fail_launch(&mut self, container: ContainerId, cause: &str) {
+        let Some(Worker { node, state: State::Starting(start), .. }) = self.dismiss(container) else {
+            return;
+        };
+        let text = format!("{container} on node {} failed to start: {cause}", self.nodes.name(node));
+        let tries = start.failed_launches + 1;
         if tries >= MAX_FAILED_LAUNCHES {
             self.failure.get_or_insert(format!("no worker started in {tries} tries; {text}"));
         }
-        self.announce_failure(text);
+        self.announce_failure(container, text);
+        if tries > self.failed_launches {
+            self.failed_launches = tries;
+            self.blame(node);
+        }
     }
 
     /// Ends an attempt by its own fault.
-    fn fail(&mut self, container: ContainerId, cause: &str, is_permanent: bool) {
+    pub(super) fn fail(&mut self, container: ContainerId, cause: &str, is_permanent: bool) {
         let Some(Worker { node, state: State::Running(run), .. }) = self.dismiss(container) else { return };
         let Attempt { kind, task, .. } = run.attempt;
-        let text = format!(
-            "{} failed on node {}: {cause}",
-            run.attempt.name(self.master),
-            self.outputs.node_name(node)
-        );
+        let text =
+            format!("{} failed on node {}: {cause}", run.attempt.name(self.master), self.nodes.name(node));
         let tasks = self.tasks_mut(kind);
         tasks.totals.failed += 1;
         tasks.task(task).failures += 1;
+        tasks.task(task).shun(node);
         let failures = tasks.task(task).failures;
-        if failures < tasks.max_attempts && !is_permanent {
+        if !is_permanent && (failures < tasks.max_attempts || tasks.is_running(task)) {
             self.retry(kind, task, cause);
         } else if failures == 1 {
             self.failure = Some(text.clone());
         } else {
             self.failure = Some(format!("{} {task} failed {failures} times; {text}", kind.name()));
         }
-        self.announce_failure(text);
+        self.announce_failure(container, text);
+        self.blame(node);
     }
 
     /// Logs every failure, and shows the user the first, unless the job's own failure is about to say the same.
-    fn announce_failure(&mut self, text: String) {
-        if self.failure.is_none() && !std::mem::replace(&mut self.has_shown_failure, true) {
+    fn announce_failure(&mut self, container: ContainerId, text: String) {
+        if self.failure.is_none() && self.first_failure.is_none() {
+            self.first_failure = Some(container);
             self.reporting.notice(format!("{text}\nTrying again."));
+        }
+        self.effects.push(Effect::Log(text));
+    }
+
+    /// The stderr of a worker that was alive when its attempt failed comes later, below the cause of its end.
+    fn show_stderr(&mut self, completion: Completion) {
+        if let Some(container) = self.first_failure.filter(|&first| Some(first) == completion.container)
+            && let Some((_, stderr)) = describe(completion).split_once('\n')
+        {
+            self.reporting.notice(format!("That was in {container}. {stderr}"));
+        }
+    }
+
+    pub(super) fn blame(&mut self, node: NodeIndex) {
+        let limit = self.plan.max_node_failures;
+        if !self.nodes.blame(node, limit) {
+            return;
+        }
+        self.withdraw_asks(|_| true);
+        let text = format!("Node {} has failed the job {limit} times; it is avoided.", self.nodes.name(node));
+        if self.nodes.any_is_trusted() && self.failure.is_none() {
+            self.reporting.notice(text.clone());
         }
         self.effects.push(Effect::Log(text));
     }
@@ -145,16 +161,32 @@ impl Job {
         self.retry(run.attempt.kind, run.attempt.task, why);
     }
 
+    /// Like [`Job::kill`], and has the task try another node.
+    pub(super) fn move_away(&mut self, container: ContainerId, why: &str) {
+        if let Some(Worker { node, state: State::Running(run), .. }) = self.workers.get(&container) {
+            self.tasks[run.attempt.kind as usize].task(run.attempt.task).shun(*node);
+        }
+        self.kill(container, why);
+    }
+
     fn dismiss(&mut self, container: ContainerId) -> Option<Worker> {
         let worker = self.take_worker(container)?;
         self.release(container);
         Some(worker)
     }
 
-    fn retry(&mut self, kind: Kind, task: u32, why: &str) {
+    /// Has a task wait again, unless another of its attempts runs or has won.
+    pub(super) fn retry(&mut self, kind: Kind, task: u32, why: &str) {
+        let now = self.now();
         let tasks = self.tasks_mut(kind);
-        tasks.waiting.insert(task);
-        if tasks.task(task).launches >= ATTEMPTS_PER_MASTER {
+        let state = &tasks.all[task as usize];
+        if state.is_done {
+            return;
+        }
+        if !tasks.is_running(task) {
+            tasks.waiting.add([task], &state.shuns, now);
+        }
+        if state.launches >= ATTEMPTS_PER_MASTER {
             let text =
                 format!("{} {task} was begun {ATTEMPTS_PER_MASTER} times, to no avail: {why}", kind.name());
             self.failure.get_or_insert(text);
@@ -162,29 +194,14 @@ impl Job {
     }
 
     pub(super) fn lose_node(&mut self, name: &str) {
-        let Some(node) = self.outputs.find_node(name) else { return };
+        let Some(node) = self.nodes.find(name) else { return };
         self.reporting
             .notice(format!("Node {name} was lost; its work is done again where it is still needed."));
         let on_node = self.workers.iter().filter(|(_, worker)| worker.node == node);
         for container in on_node.map(|(&container, _)| container).collect::<Vec<_>>() {
             self.kill(container, "its node was lost");
         }
-        // Reduces that were told of an output may have fetched it. If not, they will complain.
-        if self.outputs.lose_node(node) {
-            self.remake_lost_maps();
-        }
-    }
-
-    /// A reduce hears of each map only once, so those that heard of the old output start afresh.
-    pub(super) fn remake_lost_maps(&mut self) {
-        let (maps, told) = self.outputs.take_lost();
-        for map in maps {
-            self.tasks_mut(Kind::Map).done -= 1;
-            self.retry(Kind::Map, map, "its output was lost");
-        }
-        for reduce in told {
-            self.kill(reduce, "map output that it needs is being made again");
-        }
+        self.lose_outputs_on(node);
     }
 }
 

@@ -1,13 +1,22 @@
 //! One job as a state machine: `(now, event) -> effects`, with no I/O, clock or locks.
 
+mod clock;
 mod counters;
+mod demand;
 mod failures;
+mod nodes;
 mod outputs;
 mod placement;
 mod report;
+mod run;
+mod shuffle;
+mod speculation;
 mod tasks;
 #[cfg(test)]
 mod tests;
+mod timeouts;
+mod waiting;
+mod winners;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,12 +24,17 @@ use std::time::Duration;
 
 use ryarn_client::master::Event as ClusterEvent;
 use ryarn_mapreduce::wire::from_worker::News;
-use ryarn_mapreduce::wire::{Done, MAX_COUNTERS, MapOutputs, Plan};
-use ryarn_proto::{Ask, AttemptId, Completion, ContainerId, Grant, Report, Resources};
+use ryarn_mapreduce::wire::{JournalEntry, MapOutputs, Plan};
+use ryarn_proto::{Ask, AttemptId, ContainerId, Grant, Report, Resources};
 
+use self::clock::{Clock, STEP};
 use self::counters::Counters;
-use self::outputs::{NodeIndex, Outputs};
-use self::report::Reporting;
+use self::demand::{Demand, Want};
+use self::failures::LONGEST_CAUSE;
+use self::nodes::{NodeIndex, Nodes};
+use self::outputs::Outputs;
+use self::report::{Reporting, shorten};
+use self::run::{Ending, Run};
 use self::tasks::Tasks;
 pub use self::tasks::{Attempt, Kind};
 
@@ -55,6 +69,9 @@ pub enum Effect {
     /// End the worker's stream, and give its container back.
     Release(ContainerId),
     Report(Report),
+    /// Append this to the journal. A later master hands [`Job::recall`] as much of that as has survived, and
+    /// begins its own journal with the same entries.
+    Journal(JournalEntry),
     Log(String),
     /// The last effect: publish these parts, or fail for this cause.
     End(Result<Vec<Part>, String>),
@@ -72,50 +89,50 @@ struct Worker {
     node: NodeIndex,
     size: Resources,
     state: State,
+    /// Whether its stream has taken the last batch of map outputs.
+    has_room: bool,
 }
 
 enum State {
-    /// Started for a task of this kind, after so many launches in a row had failed.
-    Starting {
-        kind: Kind,
-        failed_launches: u32,
-    },
+    Starting(Start),
     Running(Run),
 }
 
-struct Run {
-    attempt: Attempt,
+/// A worker that has not connected yet.
+struct Start {
+    want: Want,
     since: Time,
-    progress: f32,
-    ending: Option<Ending>,
-}
-
-/// A worker's death shows in two ways, in either order. Its last words come before the one, and the node's
-/// account of it with the other, so the attempt ends when both are in.
-enum Ending {
-    Disconnected,
-    Exited(Completion),
+    /// Whether the job has stopped counting on it.
+    is_late: bool,
+    /// How many launches in a row had failed before it.
+    failed_launches: u32,
 }
 
 pub struct Job {
     plan: Arc<Plan>,
     master: AttemptId,
-    now: Time,
+    clock: Clock,
     tasks: [Tasks; 2],
     workers: BTreeMap<ContainerId, Worker>,
+    nodes: Nodes,
+    demand: Demand,
     outputs: Outputs,
-    parts: Vec<Part>,
-    counters: Counters,
+    /// By task.
+    parts: BTreeMap<u32, Part>,
+    counters: [Counters; 2],
     reporting: Reporting,
-    /// The counts that were last asked for, unless a grant has changed them since.
-    asked: Option<[usize; 2]>,
     /// How many containers others are owed.
     surplus: u32,
+    /// When to look for attempts that hang or straggle.
+    next_round: Time,
     /// When a reduce must make room, if maps go on waiting with no container.
     yield_at: Option<Time>,
+    speculate_from: Time,
+    last_map_won: Time,
     /// How many launches in a row have failed before their worker connected.
     failed_launches: u32,
-    has_shown_failure: bool,
+    /// The container of the failure that the user has been shown.
+    first_failure: Option<ContainerId>,
     /// Why the job must end, once this event has been handled.
     failure: Option<String>,
     has_ended: bool,
@@ -132,17 +149,21 @@ impl Job {
             ],
             plan,
             master,
-            now: Time::ZERO,
+            clock: Clock::default(),
             workers: BTreeMap::new(),
+            nodes: Nodes::default(),
+            demand: Demand::default(),
             outputs: Outputs::default(),
-            parts: Vec::new(),
-            counters: Counters::default(),
+            parts: BTreeMap::new(),
+            counters: Default::default(),
             reporting: Reporting::new(),
-            asked: Some([0; 2]),
             surplus: 0,
+            next_round: STEP,
             yield_at: None,
+            speculate_from: Time::ZERO,
+            last_map_won: Time::ZERO,
             failed_launches: 0,
-            has_shown_failure: false,
+            first_failure: None,
             failure: None,
             has_ended: false,
             effects: Vec::new(),
@@ -153,8 +174,14 @@ impl Job {
         if self.has_ended {
             return Vec::new();
         }
-        self.now = now;
-        if !matches!(event, Event::Tick) {
+        if let Some(pause) = self.clock.read(now) {
+            for worker in self.workers.values_mut() {
+                if let State::Running(run) = &mut worker.state {
+                    run.unwatched += pause;
+                }
+            }
+        }
+        if !matches!(event, Event::Tick | Event::Worker(_, WorkerEvent::Said(News::Alive(_)))) {
             self.reporting.note_change();
         }
         match event {
@@ -169,21 +196,31 @@ impl Job {
         std::mem::take(&mut self.effects)
     }
 
-    /// When the job wants a [`Event::Tick`], if nothing else happens first.
+    /// When the job wants a [`Event::Tick`], if nothing else happens first. It takes one that comes much
+    /// later to mean that the master was frozen, and does not count that time.
     pub fn next_deadline(&self) -> Option<Time> {
-        [self.reporting.deadline(), self.yield_at].into_iter().flatten().min()
+        let needs_rounds =
+            !self.workers.is_empty() || self.tasks.iter().any(|tasks| tasks.waiting.any_is_choosy());
+        let deadlines = [self.reporting.deadline(), self.yield_at, needs_rounds.then_some(self.next_round)];
+        let first = deadlines.into_iter().flatten().min().filter(|_| !self.has_ended)?;
+        Some(self.clock.next_reading(first))
+    }
+
+    /// Whether the whole output has been written.
+    pub fn is_done(&self) -> bool {
+        self.tasks(if self.is_map_only() { Kind::Map } else { Kind::Reduce }).are_done()
     }
 
     /// Draws the consequences of any change.
     fn advance(&mut self) {
-        self.yield_to_starving_maps();
-        if !self.tasks(Kind::Reduce).waiting.is_empty() {
-            self.remake_lost_maps();
+        if !self.is_done() {
+            self.make_rounds();
+            self.yield_to_starving_maps();
+            self.remake_needed_maps();
         }
-        let last_kind = if self.is_map_only() { Kind::Map } else { Kind::Reduce };
         let end = match self.failure.take() {
             Some(cause) => Err(cause),
-            None if self.tasks(last_kind).are_done() => Ok(std::mem::take(&mut self.parts)),
+            None if self.is_done() => Ok(std::mem::take(&mut self.parts).into_values().collect()),
             None => {
                 self.watch_for_starving_maps();
                 self.ask();
@@ -191,69 +228,58 @@ impl Job {
             }
         };
         self.has_ended = true;
+        self.withdraw_asks(|_| true);
         while let Some(&container) = self.workers.keys().next() {
             self.kill(container, "the job has ended");
         }
         self.effects.push(Effect::End(end));
     }
 
+    fn make_rounds(&mut self) {
+        let now = self.now();
+        if now < self.next_round {
+            return;
+        }
+        self.next_round = now + STEP;
+        self.expire_workers();
+        for kind in Kind::ALL {
+            self.tasks_mut(kind).waiting.lose_patience(now);
+            self.speculate(kind);
+        }
+    }
+
     fn hear(&mut self, container: ContainerId, event: WorkerEvent) {
+        let now = self.now();
         // A container that was given back may have had more to say.
         let Some(worker) = self.workers.get_mut(&container) else { return };
         match (&mut worker.state, event) {
-            (State::Starting { .. }, WorkerEvent::Connected) => {
+            (State::Starting(_), WorkerEvent::Connected) => {
                 self.failed_launches = 0;
                 if let Some(worker) = self.take_worker(container) {
                     self.employ(container, worker);
                 }
             }
-            (State::Running(run), WorkerEvent::Said(News::Progress(progress))) => {
-                run.progress = if progress.share.is_nan() { 0.0 } else { progress.share.clamp(0.0, 1.0) };
+            (State::Running(run), WorkerEvent::Said(news)) => match (news, run.attempt.kind) {
+                (News::Progress(progress), _) => run.note(progress, now),
+                (News::Alive(_), _) | (News::Unreadable(_), Kind::Map) => run.heard = now,
+                (News::Unreadable(complaint), Kind::Reduce) => {
+                    self.complained(container, &complaint.attempts, &shorten(complaint.cause, LONGEST_CAUSE));
+                }
+                (News::Done(done), _) => self.succeeded(container, done),
+                (News::Failed(failed), kind) => self.reported_failure(container, kind, failed),
+            },
+            (State::Running(_), WorkerEvent::Drained) => {
+                worker.has_room = true;
+                self.tell_outputs(container);
             }
-            (State::Running(_), WorkerEvent::Said(News::Done(done))) => self.succeeded(container, done),
-            (State::Running(_), WorkerEvent::Said(News::Failed(failed))) => {
-                self.reported_failure(container, failed)
-            }
-            (State::Running(_), WorkerEvent::Drained) => self.tell_outputs(container),
             (State::Running(run), WorkerEvent::Disconnected) => {
-                if let Some(Ending::Exited(completion)) = run.ending.replace(Ending::Disconnected) {
-                    self.exited(completion);
+                if let Some((Ending::Exited(completion), _)) = run.ending.replace((Ending::Disconnected, now))
+                {
+                    self.died(container, completion);
                 }
             }
             // A stream begins with `Connected`, and a container gets only one.
-            (State::Starting { .. }, _) | (State::Running(_), WorkerEvent::Connected) => {}
-        }
-    }
-
-    fn succeeded(&mut self, container: ContainerId, done: Done) {
-        let Some(worker) = self.take_worker(container) else { return };
-        let State::Running(Run { attempt, ref ending, .. }) = worker.state else { return };
-        let tasks = self.tasks_mut(attempt.kind);
-        tasks.done += 1;
-        // A map that is made again would count its input twice.
-        let is_first_win = !std::mem::replace(&mut tasks.task(attempt.task).has_won, true);
-        if is_first_win && !self.counters.add(attempt.kind, done.counters) {
-            let kind = attempt.kind.name();
-            self.reporting
-                .notice(format!("The {kind} tasks use over {MAX_COUNTERS} counters; the rest are dropped."));
-        }
-        if !self.writes_part(attempt.kind) {
-            for reduce in self.outputs.add(attempt, worker.node) {
-                self.tell_outputs(reduce);
-            }
-        } else if !done.part_name.is_empty() {
-            self.parts.push(Part { attempt: attempt.name(self.master), name: done.part_name });
-        }
-        if ending.is_some() || self.surplus > 0 {
-            self.release(container);
-        } else {
-            self.employ(container, worker);
-        }
-    }
-
-    fn tell_outputs(&mut self, reduce: ContainerId) {
-        if let Some(batch) = self.outputs.next_batch(reduce, self.master) {
-            self.effects.push(Effect::Tell(reduce, batch));
+            (State::Starting(_), _) | (State::Running(_), WorkerEvent::Connected) => {}
         }
     }
 
@@ -261,16 +287,30 @@ impl Job {
     fn take_worker(&mut self, container: ContainerId) -> Option<Worker> {
         let worker = self.workers.remove(&container)?;
         match &worker.state {
-            State::Starting { kind, .. } => self.tasks_mut(*kind).starting -= 1,
+            State::Starting(start) if start.is_late => {}
+            State::Starting(start) => self.demand.stop_expecting(&start.want),
             State::Running(run) => {
-                let millis = self.now.saturating_sub(run.since).as_millis() as i64;
+                let millis = run.millis(self.now());
                 let tasks = self.tasks_mut(run.attempt.kind);
-                tasks.running -= 1;
-                tasks.totals.millis += millis;
+                tasks.running.remove(&(run.attempt.task, container));
+                tasks.forget_straggler(run.attempt.task);
+                tasks.totals.millis = tasks.totals.millis.saturating_add(millis);
                 self.outputs.remove_reader(container);
             }
         }
         Some(worker)
+    }
+
+    /// The running attempts of one kind, and where they are.
+    fn runs(&self, kind: Kind) -> impl Iterator<Item = (ContainerId, NodeIndex, &Run)> {
+        self.workers.iter().filter_map(move |(&container, worker)| match &worker.state {
+            State::Running(run) if run.attempt.kind == kind => Some((container, worker.node, run)),
+            _ => None,
+        })
+    }
+
+    fn now(&self) -> Time {
+        self.clock.now()
     }
 
     fn release(&mut self, container: ContainerId) {

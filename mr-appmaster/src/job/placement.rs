@@ -1,104 +1,115 @@
-//! How many containers the job wants, and what runs in each.
+//! What runs in each container, and who makes room for whom.
 
 use std::time::Duration;
 
-use ryarn_proto::{Ask, ContainerId, Grant};
+use ryarn_proto::{ContainerId, Grant, Resources};
 
-use super::{Effect, Job, Kind, Run, State, Worker};
+use super::demand::{Purpose, Want};
+use super::nodes::NodeIndex;
+use super::{Effect, Job, Kind, Run, Start, State, Worker};
 
 /// How long maps wait with no container before a reduce makes room. The room that a failed map leaves comes
 /// back sooner, and then no reduce's work is thrown away.
 const YIELD_AFTER: Duration = Duration::from_secs(1);
+/// The same for a map's backup. Room that is free is granted well within it.
+const YIELD_TO_BACKUP_AFTER: Duration = Duration::from_millis(50);
 
 impl Job {
-    /// How many tasks of a kind could start now.
-    fn ready(&self, kind: Kind) -> usize {
-        let maps = self.tasks(Kind::Map);
-        let enough_maps = (self.plan.slowstart.clamp(0.0, 1.0) * maps.all.len() as f32).ceil() as usize;
-        let reduces_may_start = maps.waiting.is_empty() && maps.done >= enough_maps.min(maps.all.len());
-        if kind == Kind::Map || reduces_may_start { self.tasks(kind).waiting.len() } else { 0 }
+    pub(super) fn granted(&mut self, grant: Grant) {
+        let Some(container) = grant.container else { return };
+        let node = self.nodes.add(grant.access.clone().unwrap_or_default());
+        if let Some(want) = self.demand.answered(grant.request_id).filter(|want| !self.welcomes(want, node)) {
+            self.settle_for_less(&want);
+        }
+        let size = grant.size.clone().unwrap_or_default();
+        // The grant may have crossed a lowered ask.
+        let Some(want) = self.wanted().into_keys().find(|want| self.suits(want, node, &size)) else {
+            return self.release(container);
+        };
+        self.demand.expect(&want);
+        let start = Start { want, since: self.now(), is_late: false, failed_launches: self.failed_launches };
+        self.workers.insert(container, Worker { node, size, state: State::Starting(start), has_room: true });
+        self.effects.push(Effect::Start(grant));
     }
 
-    /// How many of those have no container on its way.
-    fn wanted(&self, kind: Kind) -> usize {
-        let size = &self.tasks(kind).size;
-        // A container that was started for the other kind takes these tasks if it finds none of its own.
-        let coming = Kind::ALL.into_iter().map(|other| match self.tasks(other) {
-            tasks if other == kind => tasks.starting,
-            tasks if tasks.size.covers(size) => tasks.starting.saturating_sub(self.ready(other)),
-            _ => 0,
-        });
-        self.ready(kind).saturating_sub(coming.sum())
-    }
-
-    pub(super) fn ask(&mut self) {
-        let wanted = Kind::ALL.map(|kind| self.wanted(kind));
-        let asked = self.asked.replace(wanted);
-        for kind in Kind::ALL {
-            let count = wanted[kind as usize];
-            if asked.is_none_or(|asked| asked[kind as usize] != count) {
-                let size = Some(self.tasks(kind).size.clone());
-                self.effects.push(Effect::Ask(Ask {
-                    priority: kind as u32,
-                    size,
-                    count: count as u32,
-                    ..Ask::default()
-                }));
+    /// The cluster has no node that this want would welcome.
+    fn settle_for_less(&mut self, want: &Want) {
+        let now = self.now();
+        match want.purpose {
+            Purpose::Retry => self.tasks_mut(want.kind).waiting.forgive_one(&want.shuns, now),
+            Purpose::Backup => self.pause_speculation(),
+            Purpose::Anywhere => {
+                self.withdraw_asks(|_| true);
+                self.nodes.pardon();
+                self.effects.push(Effect::Log("no node is left but those that have failed the job".into()));
             }
         }
     }
 
-    pub(super) fn granted(&mut self, grant: Grant) {
-        let Some(container) = grant.container else { return };
-        self.asked = None;
-        let size = grant.size.clone().unwrap_or_default();
-        let fits = |&kind: &Kind| self.wanted(kind) > 0 && size.covers(&self.tasks(kind).size);
-        // The grant may have crossed a lowered ask.
-        let Some(kind) = Kind::ALL.into_iter().find(fits) else { return self.release(container) };
-        self.tasks_mut(kind).starting += 1;
-        let node = self.outputs.add_node(grant.access.clone().unwrap_or_default());
-        let state = State::Starting { kind, failed_launches: self.failed_launches };
-        self.workers.insert(container, Worker { node, size, state });
-        self.effects.push(Effect::Start(grant));
+    fn suits(&self, want: &Want, node: NodeIndex, size: &Resources) -> bool {
+        self.welcomes(want, node) && size.covers(&self.tasks(want.kind).size)
     }
 
     /// Gives a free worker its next task, or else gives it back.
     pub(super) fn employ(&mut self, container: ContainerId, worker: Worker) {
-        let fits = |&kind: &Kind| self.ready(kind) > 0 && worker.size.covers(&self.tasks(kind).size);
-        let Some(attempt) = Kind::ALL.into_iter().find(fits).and_then(|kind| self.tasks_mut(kind).launch())
+        let want = self.ready().into_keys().find(|want| self.suits(want, worker.node, &worker.size));
+        let Some((kind, task)) = want.and_then(|want| Some((want.kind, self.pick(&want, worker.node)?)))
         else {
             return self.release(container);
         };
-        let state = State::Running(Run { attempt, since: self.now, progress: 0.0, ending: None });
-        self.workers.insert(container, Worker { state, ..worker });
+        let attempt = self.tasks_mut(kind).launch(task, container);
+        let run = Run::new(attempt, self.now());
+        self.workers.insert(container, Worker { state: State::Running(run), ..worker });
         self.effects.push(Effect::Assign(container, attempt));
-        if attempt.kind == Kind::Reduce {
+        if kind == Kind::Reduce {
             self.outputs.add_reader(container);
             self.tell_outputs(container);
         }
     }
 
-    /// Whether reduces hold all of the job's containers, and wait for a map that has none.
-    fn maps_starve(&self) -> bool {
+    fn pick(&mut self, want: &Want, node: NodeIndex) -> Option<u32> {
+        let now = self.now();
+        let tasks = self.tasks_mut(want.kind);
+        match want.purpose {
+            Purpose::Backup => {
+                tasks.stragglers.iter().find(|&&(_, slow)| slow != node).map(|&(task, _)| task)
+            }
+            Purpose::Retry | Purpose::Anywhere => tasks.waiting.serve(&want.shuns, now),
+        }
+    }
+
+    /// The map work that reduces keep out while they wait for it, and how long it bears that.
+    fn starving_maps(&self) -> Option<(Want, Duration)> {
         let maps = self.tasks(Kind::Map);
-        !maps.waiting.is_empty() && maps.starting + maps.running == 0 && self.tasks(Kind::Reduce).running > 0
+        let is_stuck = !maps.waiting.is_empty() && maps.running.is_empty();
+        let may_starve = is_stuck || (maps.waiting.is_empty() && !maps.stragglers.is_empty());
+        if !may_starve || self.demand.expects(Kind::Map) || self.tasks(Kind::Reduce).running.is_empty() {
+            return None;
+        }
+        let want = self.ready().into_keys().next().filter(|want| want.kind == Kind::Map)?;
+        Some((want, if is_stuck { YIELD_AFTER } else { YIELD_TO_BACKUP_AFTER }))
     }
 
     pub(super) fn watch_for_starving_maps(&mut self) {
-        self.yield_at = self.maps_starve().then(|| self.yield_at.unwrap_or(self.now + YIELD_AFTER));
+        let due = self.starving_maps().map(|(_, patience)| self.now() + patience);
+        self.yield_at = due.map(|due| self.yield_at.map_or(due, |earlier| earlier.min(due)));
     }
 
-    /// Stops the youngest reduce. If its room is not enough, another follows after the same wait.
+    /// Stops the youngest reduce whose room is of use. If that is not enough, another follows after the same
+    /// wait. One that has all its input is left to finish.
     pub(super) fn yield_to_starving_maps(&mut self) {
-        let now = self.now;
-        if self.yield_at.take_if(|due| *due <= now).is_none() || !self.maps_starve() {
+        let now = self.now();
+        let Some((want, _)) = self.yield_at.take_if(|due| *due <= now).and_then(|_| self.starving_maps())
+        else {
             return;
-        }
-        let reduces = self.workers.iter().filter_map(|(&container, worker)| match &worker.state {
-            State::Running(run) => Some((run.since, container)),
-            State::Starting { .. } => None,
-        });
-        if let Some((_, youngest)) = reduces.max() {
+        };
+        let in_the_way = self.runs(Kind::Reduce).filter(|(_, _, run)| run.size == 0);
+        let ranked =
+            in_the_way.map(|(container, node, run)| (self.welcomes(&want, node), run.since, container));
+        // A map that must run will settle for a node that it does not like, if there is no other.
+        if let Some((is_welcome, _, youngest)) = ranked.max()
+            && (is_welcome || want.purpose != Purpose::Backup)
+        {
             self.kill(youngest, "a map needs its room");
         }
     }

@@ -1,11 +1,12 @@
 //! What the job tells its user.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use ryarn_proto::{Counter, Phase, Report};
 
 use super::tasks::Totals;
-use super::{Effect, Job, Kind, State, Time};
+use super::{Effect, Job, Kind, Time};
 
 /// The least time between reports. A job that is shorter sends only its last.
 const INTERVAL: Duration = Duration::from_millis(200);
@@ -54,8 +55,8 @@ pub(super) fn shorten(mut text: String, limit: usize) -> String {
 
 impl Job {
     pub(super) fn report_if_due(&mut self) {
-        if self.reporting.deadline().is_some_and(|due| due <= self.now) {
-            (self.reporting.next, self.reporting.has_news) = (self.now + INTERVAL, false);
+        if self.reporting.deadline().is_some_and(|due| due <= self.now()) {
+            (self.reporting.next, self.reporting.has_news) = (self.now() + INTERVAL, false);
             self.effects.push(Effect::Report(self.report()));
         }
     }
@@ -67,7 +68,9 @@ impl Job {
         let phases = kinds.map(|kind| Phase { name: kind.name().into(), progress: self.progress(kind) });
         let mut counters: Vec<Counter> =
             Kind::ALL.into_iter().flat_map(|kind| self.job_counters(kind)).collect();
-        counters.extend_from_slice(&self.counters.sums);
+        let mut of_tasks = self.counters[Kind::Map as usize].clone();
+        of_tasks.merge(&self.counters[Kind::Reduce as usize]);
+        counters.extend(of_tasks.sums);
         Report { phases: phases.collect(), counters, notices: self.reporting.notices.clone() }
     }
 
@@ -76,21 +79,23 @@ impl Job {
         if tasks.are_done() {
             return 1.0;
         }
-        let running = self.workers.values().map(|worker| match &worker.state {
-            State::Running(run) if run.attempt.kind == kind => f64::from(run.progress),
-            _ => 0.0,
-        });
-        ((tasks.done as f64 + running.sum::<f64>()) / tasks.all.len() as f64) as f32
+        let mut furthest = BTreeMap::new();
+        for (_, _, run) in self.runs(kind) {
+            let share = furthest.entry(run.attempt.task).or_insert(0.0);
+            *share = f64::from(run.share).max(*share);
+        }
+        ((tasks.done as f64 + furthest.values().sum::<f64>()) / tasks.all.len() as f64) as f32
     }
 
     fn job_counters(&self, kind: Kind) -> impl Iterator<Item = Counter> {
-        let Totals { launched, failed, killed, millis } = self.tasks(kind).totals;
+        let Totals { launched, failed, killed, millis, duplicated_millis } = self.tasks(kind).totals;
         let kind = kind.name();
         [
             (format!("Failed {kind} tasks"), failed),
             (format!("Killed {kind} tasks"), killed),
             (format!("Launched {kind} tasks"), launched),
             (format!("Total time spent by all {kind} tasks (ms)"), millis),
+            (format!("Time spent by duplicated {kind} tasks (ms)"), duplicated_millis),
         ]
         .into_iter()
         .filter(|&(_, value)| value > 0)

@@ -2,7 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use ryarn_proto::{AttemptId, Resources};
+use ryarn_proto::{AttemptId, ContainerId, Resources};
+
+use super::nodes::NodeIndex;
+use super::speculation::Pace;
+use super::waiting::Waiting;
 
 /// Each master numbers a task's attempts from its own multiple of this, as in Hadoop, so that names never
 /// collide. It also ends a job whose task is killed again and again.
@@ -51,27 +55,43 @@ impl Attempt {
     }
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub(super) struct Task {
     pub(super) launches: u32,
     pub(super) failures: u32,
-    /// How often a reduce could not read this map's output.
+    /// How often this map's output has turned out unreadable.
     pub(super) complaints: u32,
-    /// Whether an attempt has ever won. A map may win again, after its output was lost.
-    pub(super) has_won: bool,
+    /// Whether its counters are in the sums. A map may win again, after its output was lost.
+    pub(super) is_counted: bool,
+    pub(super) is_done: bool,
+    /// Whether an attempt has been stopped for being slow.
+    pub(super) was_moved: bool,
+    /// The nodes on which it has fared badly, the latest last.
+    pub(super) shuns: Vec<NodeIndex>,
 }
 
-/// All the maps, or all the reduces.
+impl Task {
+    pub(super) fn shun(&mut self, node: NodeIndex) {
+        self.shuns.retain(|&other| other != node);
+        self.shuns.push(node);
+    }
+}
+
+/// All the maps, or all the reduces. Each is waiting, running or done.
 pub(super) struct Tasks {
     kind: Kind,
     pub(super) size: Resources,
     pub(super) max_attempts: u32,
     pub(super) all: Vec<Task>,
-    pub(super) waiting: BTreeSet<u32>,
+    pub(super) waiting: Waiting,
+    /// Each running attempt's task and container. A task with a backup is here twice.
+    pub(super) running: BTreeSet<(u32, ContainerId)>,
     pub(super) done: usize,
-    /// Containers that were started for these tasks, and have not connected yet.
-    pub(super) starting: usize,
-    pub(super) running: usize,
+    /// The tasks that deserve a backup, each with its slow attempt's node, the largest gain first.
+    pub(super) stragglers: Vec<(u32, NodeIndex)>,
+    /// How many attempts have been stopped for being slow.
+    pub(super) moved: usize,
+    pub(super) pace: Pace,
     pub(super) totals: Totals,
 }
 
@@ -82,6 +102,8 @@ pub(super) struct Totals {
     pub(super) failed: i64,
     pub(super) killed: i64,
     pub(super) millis: i64,
+    /// The part of `millis` that went to attempts that lost a race, or were moved for being slow.
+    pub(super) duplicated_millis: i64,
 }
 
 impl Tasks {
@@ -91,10 +113,12 @@ impl Tasks {
             size: size.unwrap_or_default(),
             max_attempts,
             all: vec![Task::default(); count],
-            waiting: (0..).take(count).collect(),
+            waiting: Waiting::new(count),
+            running: BTreeSet::new(),
             done: 0,
-            starting: 0,
-            running: 0,
+            stragglers: Vec::new(),
+            moved: 0,
+            pace: Pace::default(),
             totals: Totals::default(),
         }
     }
@@ -103,14 +127,37 @@ impl Tasks {
         &mut self.all[task as usize]
     }
 
-    /// Begins an attempt of the first task that waits.
-    pub(super) fn launch(&mut self) -> Option<Attempt> {
-        let task = self.waiting.pop_first()?;
+    /// Begins an attempt of a task that waits, or of a straggler.
+    pub(super) fn launch(&mut self, task: u32, container: ContainerId) -> Attempt {
         let number = self.task(task).launches;
         self.task(task).launches += 1;
-        self.running += 1;
+        self.waiting.remove(task);
+        self.forget_straggler(task);
+        self.running.insert((task, container));
         self.totals.launched += 1;
-        Some(Attempt { kind: self.kind, task, number })
+        Attempt { kind: self.kind, task, number }
+    }
+
+    pub(super) fn forget_straggler(&mut self, task: u32) {
+        self.stragglers.retain(|&(straggler, _)| straggler != task);
+    }
+
+    /// The containers in which attempts of a task run.
+    pub(super) fn containers_of(&self, task: u32) -> impl Iterator<Item = ContainerId> {
+        let from_task = self.running.range((task, ContainerId::default())..);
+        from_task.take_while(move |&&(other, _)| other == task).map(|&(_, container)| container)
+    }
+
+    pub(super) fn is_running(&self, task: u32) -> bool {
+        self.containers_of(task).next().is_some()
+    }
+
+    pub(super) fn set_done(&mut self, task: u32, is_done: bool) {
+        let was_done = std::mem::replace(&mut self.task(task).is_done, is_done);
+        self.done = self.done + usize::from(is_done) - usize::from(was_done);
+        if is_done {
+            self.waiting.remove(task);
+        }
     }
 
     pub(super) fn are_done(&self) -> bool {

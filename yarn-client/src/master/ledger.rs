@@ -153,9 +153,12 @@ impl Ledger {
 
     pub fn take_message(&mut self) -> FromMaster {
         let unsent = std::mem::take(&mut self.unsent);
+        let asks = unsent.asks.iter().filter_map(|key| self.demand.get(key).cloned()).collect();
+        // A master may use any number of request ids over its life.
+        self.demand.retain(|_, ask| ask.count > 0);
         FromMaster {
             acknowledged: self.received,
-            asks: unsent.asks.iter().filter_map(|key| self.demand.get(key).cloned()).collect(),
+            asks,
             releases: unsent.releases.into_iter().collect(),
             report: unsent.report.then(|| self.report.clone()).flatten(),
         }

@@ -1,13 +1,18 @@
 //! A pretend cluster around the job, which checks the job's promises after every event.
 
+mod failures;
+mod masters;
+mod placement;
 mod random;
-mod stories;
+mod shuffle;
+mod speculation;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ryarn_mapreduce::wire::{Failed, Piece, Split, TaskPlan};
-use ryarn_proto::{NodeAccess, NodeAddress};
+use ryarn_mapreduce::wire::{Done, Failed, Piece, Progress, Split, TaskPlan, Unreadable};
+use ryarn_proto::{Completion, Counter, NodeAccess, NodeAddress};
 
+use super::Kind::{Map, Reduce};
 use super::*;
 
 const MASTER: AttemptId = AttemptId { cluster_timestamp: 1, application: 1, number: 1 };
@@ -22,101 +27,177 @@ fn plan(maps: usize, reducers: u32) -> Plan {
         max_map_attempts: 2,
         max_reduce_attempts: 2,
         slowstart: 0.05,
+        max_node_failures: 3,
         ..Plan::default()
     }
+}
+
+fn panicked() -> Failed {
+    Failed { cause: "it panicked".into(), ..Failed::default() }
+}
+
+/// Map 0 has finished on node a, where a reduce now runs; map 1 still runs on node b.
+fn halfway(reducers: u32) -> (Cluster, ContainerId, ContainerId) {
+    let mut cluster = Cluster::new(plan(2, reducers));
+    let [a, b] = ["a", "b"].map(|node| cluster.start(Map, node));
+    cluster.finish(a);
+    (cluster, a, b)
+}
+
+/// The first master's name for an attempt of a map.
+fn map_attempt(task: u32, number: u32) -> String {
+    Attempt { kind: Map, task, number }.name(MASTER)
 }
 
 #[derive(Default)]
 struct Container {
     node: String,
     attempt: Option<Attempt>,
-    /// For a reduce: the attempt that it was told of, by map.
+    since: Time,
+    /// For a reduce: the attempt that it was last told of, by map.
     told: BTreeMap<u32, String>,
+    lost_nodes: Vec<String>,
     has_unread_batch: bool,
 }
 
 struct Cluster {
     job: Job,
     now: Time,
-    asks: [Ask; 2],
+    /// By priority and request id. None has a count of zero.
+    asks: BTreeMap<(u32, i64), Ask>,
     granted: u64,
     containers: BTreeMap<ContainerId, Container>,
     assigned: BTreeSet<Attempt>,
     reports: Vec<Report>,
+    journal: Vec<JournalEntry>,
+    /// The fingerprint of each map attempt's output, by name.
+    written: BTreeMap<String, u64>,
+    /// The fingerprints that each finished reduce attempt read, by name and then by map.
+    read: BTreeMap<String, Vec<u64>>,
     end: Option<Result<Vec<Part>, String>>,
+}
+
+fn kind_of(ask: &Ask) -> Kind {
+    Kind::ALL[ask.priority as usize / 3]
 }
 
 impl Cluster {
     fn new(plan: Plan) -> Self {
-        let (now, asks, granted, containers, assigned, reports, end) = Default::default();
-        let job = Job::new(Arc::new(plan), MASTER);
-        let mut cluster = Self { job, now, asks, granted, containers, assigned, reports, end };
+        Self::after(Job::new(Arc::new(plan), MASTER), Vec::new())
+    }
+
+    fn after(mut job: Job, journal: Vec<JournalEntry>) -> Self {
+        journal.iter().for_each(|entry| job.recall(entry.clone()));
+        let (now, asks, granted, containers, assigned, reports, written, read, end) = Default::default();
+        let mut cluster =
+            Self { job, now, asks, granted, containers, assigned, reports, journal, written, read, end };
         cluster.send(Event::Tick);
         cluster
+    }
+
+    /// Replaces the master, whose journal loses so many entries at its end.
+    fn restart(&mut self, torn: usize) {
+        let master = AttemptId { number: self.job.master.number + 1, ..MASTER };
+        let journal = self.journal[..self.journal.len().saturating_sub(torn)].to_vec();
+        let next = Self::after(Job::new(self.job.plan.clone(), master), journal);
+        *self =
+            Self { written: std::mem::take(&mut self.written), read: std::mem::take(&mut self.read), ..next };
     }
 
     fn send(&mut self, event: Event) {
         for effect in self.job.handle(self.now, event) {
             assert!(self.end.is_none(), "{effect:?} after the end");
             match effect {
-                Effect::Ask(ask) => self.asks[ask.priority as usize] = ask.clone(),
-                Effect::Assign(id, attempt) => {
-                    assert!(self.assigned.insert(attempt), "{attempt:?} again");
-                    let rivals = self.containers.values().filter_map(|container| container.attempt);
-                    assert!(
-                        !rivals
-                            .into_iter()
-                            .any(|rival| (rival.kind, rival.task) == (attempt.kind, attempt.task))
-                    );
-                    let container = self.containers.get_mut(&id).unwrap();
-                    assert_eq!(container.attempt.replace(attempt), None);
-                    container.told.clear();
+                Effect::Ask(ask) => {
+                    let old = self.asks.insert((ask.priority, ask.request_id), ask.clone());
+                    assert!(ask.count == 0 || old.is_none_or(|old| old.avoid_nodes == ask.avoid_nodes));
+                    self.asks.retain(|_, ask| ask.count > 0);
                 }
+                Effect::Assign(id, attempt) => self.assign(id, attempt),
                 Effect::Tell(id, batch) => {
                     let container = self.containers.get_mut(&id).unwrap();
-                    assert_eq!(container.attempt.unwrap().kind, Kind::Reduce);
+                    assert_eq!(container.attempt.unwrap().kind, Reduce);
                     assert!(!std::mem::replace(&mut container.has_unread_batch, true), "two batches at once");
+                    container.lost_nodes.extend(batch.lost_nodes);
                     for output in batch.outputs {
                         assert!((output.node as usize) < batch.nodes.len());
-                        assert_eq!(
-                            container.told.insert(output.map, output.attempt),
-                            None,
-                            "a map named twice"
-                        );
+                        if let Some(old) = container.told.insert(output.map, output.attempt.clone()) {
+                            assert_ne!(old, output.attempt, "an output named twice");
+                            assert_eq!(self.written[&old], self.written[&output.attempt], "two versions");
+                        }
                     }
                 }
                 Effect::Release(id) => assert!(self.containers.remove(&id).is_some()),
                 Effect::Report(report) => self.reports.push(report),
+                Effect::Journal(entry) => self.journal.push(entry),
                 Effect::End(end) => {
-                    assert!(self.containers.is_empty());
+                    assert!(self.containers.is_empty() && self.asks.is_empty());
                     self.end = Some(end);
                 }
                 Effect::Start(_) | Effect::Log(_) => {}
             }
         }
         if self.end.is_none() {
-            for (tasks, ask) in self.job.tasks.iter().zip(&self.asks) {
-                assert_eq!(tasks.waiting.len() + tasks.running + tasks.done, tasks.all.len());
-                assert!(ask.count as usize <= tasks.waiting.len());
+            for tasks in &self.job.tasks {
+                let running: BTreeSet<u32> = tasks.running.iter().map(|&(task, _)| task).collect();
+                let waiting: usize = tasks.waiting.lines().map(|(_, line)| line.len()).sum();
+                assert_eq!(waiting + running.len() + tasks.done, tasks.all.len());
             }
         }
     }
 
-    fn wanted(&self) -> [u32; 2] {
-        self.asks.each_ref().map(|ask| ask.count)
+    fn assign(&mut self, id: ContainerId, attempt: Attempt) {
+        assert!(self.assigned.insert(attempt), "{attempt:?} again");
+        let is_rival = |other: Attempt| (other.kind, other.task) == (attempt.kind, attempt.task);
+        let mut rivals = self.containers.values().filter(|container| container.attempt.is_some_and(is_rival));
+        if let Some(rival) = rivals.next() {
+            assert!(rival.node != self.containers[&id].node && rivals.next().is_none());
+        }
+        let container = self.containers.get_mut(&id).unwrap();
+        assert_eq!(container.attempt.replace(attempt), None);
+        container.since = self.now;
+        container.told.clear();
     }
 
+    fn wanted(&self) -> [u32; 2] {
+        Kind::ALL.map(|kind| self.asks.values().filter(|ask| kind_of(ask) == kind).map(|ask| ask.count).sum())
+    }
+
+    /// The nodes that the first ask avoids.
+    fn avoided(&self) -> &[String] {
+        &self.asks.values().next().unwrap().avoid_nodes
+    }
+
+    /// Answers the first ask for a kind, or one that has been withdrawn. On a node that the ask avoids, that
+    /// says that there is no other.
     fn grant(&mut self, kind: Kind, node: &str) -> ContainerId {
+        let key = self.asks.iter().find(|(_, ask)| kind_of(ask) == kind).map(|(&key, _)| key);
+        self.answer(key.unwrap_or_default(), kind, node)
+    }
+
+    fn answer(&mut self, key @ (priority, request_id): (u32, i64), kind: Kind, node: &str) -> ContainerId {
         self.granted += 1;
-        let id = MASTER.container(0, self.granted);
+        let id = self.job.master.container(0, self.granted);
         self.containers.insert(id, Container { node: node.into(), ..Container::default() });
+        self.asks.entry(key).and_modify(|ask| ask.count -= 1);
+        self.asks.retain(|_, ask| ask.count > 0);
         let node = Some(NodeAddress { name: node.into(), ..NodeAddress::default() });
         let access = Some(NodeAccess { node, token: String::new() });
         let size = Some(self.job.tasks(kind).size.clone());
-        let ask = &mut self.asks[kind as usize];
-        ask.count = ask.count.saturating_sub(1);
-        self.cluster(ClusterEvent::Granted(Grant { container: Some(id), size, access, ..Grant::default() }));
+        let grant = Grant { container: Some(id), priority, request_id, size, access, ..Grant::default() };
+        self.cluster(ClusterEvent::Granted(grant));
         id
+    }
+
+    /// Grants one container as the ResourceManager would, if these nodes, of so many slots each, have room.
+    fn schedule(&mut self, nodes: &[&str], slots: usize) -> Option<ContainerId> {
+        let has_room = |node: &str| self.containers.values().filter(|held| held.node == node).count() < slots;
+        let (key, kind, node) = self.asks.iter().find_map(|(&key, ask)| {
+            let is_avoided = |node: &&str| ask.avoid_nodes.iter().any(|avoided| avoided == node);
+            let is_allowed = |node: &&str| !is_avoided(node) || nodes.iter().all(is_avoided);
+            Some((key, kind_of(ask), *nodes.iter().find(|node| is_allowed(node) && has_room(node))?))
+        })?;
+        Some(self.answer(key, kind, node))
     }
 
     fn start(&mut self, kind: Kind, node: &str) -> ContainerId {
@@ -148,30 +229,42 @@ impl Cluster {
         }
     }
 
+    fn say(&mut self, id: ContainerId, news: News) {
+        self.worker(id, WorkerEvent::Said(news));
+    }
+
+    fn progress(&mut self, id: ContainerId, share: f32, size: u64) {
+        self.say(id, News::Progress(Progress { share, size }));
+    }
+
     fn finish(&mut self, id: ContainerId) {
+        self.finish_with(id, Done::default());
+    }
+
+    fn finish_with(&mut self, id: ContainerId, done: Done) {
         self.drain(id);
-        let attempt = self.containers.get_mut(&id).unwrap().attempt.take().unwrap();
-        let counters =
-            vec![ryarn_proto::Counter { group: "g".into(), name: attempt.kind.name().into(), value: 1 }];
-        self.worker(
-            id,
-            WorkerEvent::Said(News::Done(Done {
-                counters,
-                part_name: format!("part-{}", attempt.task),
-                ..Done::default()
-            })),
-        );
+        let Some(container) = self.containers.get_mut(&id) else { return };
+        let attempt = container.attempt.take().unwrap();
+        let name = attempt.name(self.job.master);
+        self.read.insert(name.clone(), container.told.values().map(|map| self.written[map]).collect());
+        self.written.insert(name, done.fingerprint);
+        let counters = vec![Counter { group: "g".into(), name: attempt.kind.name().into(), value: 1 }];
+        self.say(id, News::Done(Done { counters, part_name: format!("part-{}", attempt.task), ..done }));
     }
 
     fn fail(&mut self, id: ContainerId, failed: Failed) {
-        self.worker(id, WorkerEvent::Said(News::Failed(failed)));
+        self.say(id, News::Failed(failed));
     }
 
     fn complain(&mut self, id: ContainerId, attempt: &str) {
-        self.fail(
+        self.say(
             id,
-            Failed { cause: "bad checksum".into(), permanent: false, unreadable_maps: vec![attempt.into()] },
+            News::Unreadable(Unreadable { attempts: vec![attempt.into()], cause: "refused".into() }),
         );
+    }
+
+    fn lose(&mut self, node: &str) {
+        self.cluster(ClusterEvent::NodeLost(node.into()));
     }
 
     fn exit(&mut self, id: ContainerId, exit_status: i32) {
@@ -185,6 +278,23 @@ impl Cluster {
     fn wait(&mut self) {
         self.now = self.job.next_deadline().unwrap_or(self.now).max(self.now);
         self.send(Event::Tick);
+    }
+
+    /// Lets time pass, calling `each_step` ten times a second.
+    fn pass(&mut self, millis: u64, mut each_step: impl FnMut(&mut Self)) {
+        for _ in 0..millis / 100 {
+            self.now += Duration::from_millis(100);
+            each_step(self);
+            self.send(Event::Tick);
+        }
+    }
+
+    fn idle(&mut self, millis: u64) {
+        self.pass(millis, |_| {});
+    }
+
+    fn notices(&self) -> String {
+        self.reports.last().map_or(String::new(), |report| report.notices.join("\n"))
     }
 
     fn counter(&self, name: &str) -> i64 {

@@ -1,0 +1,82 @@
+//! Finished tasks, and the journal from which a later master knows them.
+
+use ryarn_mapreduce::wire::journal_entry::Fact;
+use ryarn_mapreduce::wire::{Done, JournalEntry, MAX_COUNTERS, Win};
+use ryarn_proto::ContainerId;
+
+use super::{Attempt, Effect, Job, Kind, Part, State};
+
+impl Job {
+    pub(super) fn succeeded(&mut self, container: ContainerId, done: Done) {
+        let Some(worker) = self.take_worker(container) else { return };
+        let State::Running(run) = &worker.state else { return };
+        let Attempt { kind, task, .. } = run.attempt;
+        let now = self.now();
+        if run.unwatched.is_zero() {
+            // A reduce is not charged for waiting for maps.
+            let began = if kind == Kind::Reduce { run.since.max(self.last_map_won) } else { run.since };
+            let size = self.size_of(run).max(done.size);
+            self.tasks_mut(kind).pace.add(now - began, size);
+        }
+        let win = Win {
+            attempt: run.attempt.name(self.master),
+            is_reduce: kind == Kind::Reduce,
+            task,
+            node: (!self.writes_part(kind)).then(|| self.nodes[worker.node].clone()),
+            done: Some(done),
+            millis: run.millis(now),
+        };
+        self.write_down(Fact::Win(win.clone()));
+        self.crown(kind, win);
+        for rival in self.tasks(kind).containers_of(task).collect::<Vec<_>>() {
+            self.write_off(rival);
+            self.kill(rival, "another attempt has finished first");
+        }
+        if run.ending.is_some() || self.surplus > 0 {
+            self.release(container);
+        } else {
+            self.employ(container, worker);
+        }
+    }
+
+    pub(super) fn write_down(&mut self, fact: Fact) {
+        self.effects.push(Effect::Journal(JournalEntry { fact: Some(fact) }));
+    }
+
+    /// Takes over one entry of an earlier master's journal, before the first event. Any beginning of a
+    /// journal will do, and the wins of parts whose files are gone may be left out.
+    pub fn recall(&mut self, entry: JournalEntry) {
+        match entry.fact {
+            Some(Fact::Win(win)) => {
+                let kind = if win.is_reduce { Kind::Reduce } else { Kind::Map };
+                let tasks = self.tasks_mut(kind);
+                if (win.task as usize) < tasks.all.len() {
+                    tasks.totals.launched += 1;
+                    tasks.totals.millis = tasks.totals.millis.saturating_add(win.millis);
+                    self.crown(kind, win);
+                }
+            }
+            Some(Fact::LostMap(map)) => drop(self.outputs.lose(map)),
+            None => {}
+        }
+    }
+
+    fn crown(&mut self, kind: Kind, win: Win) {
+        let Done { counters, part_name, fingerprint, .. } = win.done.unwrap_or_default();
+        let tasks = self.tasks_mut(kind);
+        tasks.set_done(win.task, true);
+        let is_counted = std::mem::replace(&mut tasks.task(win.task).is_counted, true);
+        if !is_counted && !self.counters[kind as usize].add(counters) {
+            let kind = kind.name();
+            self.reporting
+                .notice(format!("The {kind} tasks use over {MAX_COUNTERS} counters; the rest are dropped."));
+        }
+        if !self.writes_part(kind) {
+            let node = self.nodes.add(win.node.unwrap_or_default());
+            self.last_map_won = self.now();
+            self.add_output(win.task, win.attempt, node, fingerprint);
+        } else if !part_name.is_empty() {
+            self.parts.insert(win.task, Part { attempt: win.attempt, name: part_name });
+        }
+    }
+}
