@@ -50,13 +50,10 @@ pub(crate) fn main(jobs: Vec<Job>) -> ExitCode {
         runtime.shutdown_background();
         served
     });
-    served.map_or_else(
-        |error| {
-            ryarn_client::note(&format!("{error:#}"));
-            ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
+    served.unwrap_or_else(|error| {
+        ryarn_client::note(&format!("{error:#}"));
+        ExitCode::FAILURE
+    })
 }
 
 fn variable(name: &str) -> Result<PathBuf> {
@@ -65,7 +62,7 @@ fn variable(name: &str) -> Result<PathBuf> {
         .into())
 }
 
-async fn serve(jobs: Vec<Job>) -> Result<()> {
+async fn serve(jobs: Vec<Job>) -> Result<ExitCode> {
     let secret = std::fs::read(variable(container_env::SECRETS_DIR)?.join(wire::WORKER_SECRET))?;
     let secret = WorkerSecret::decode(&*secret)?;
     let master = channel::open(&secret.master, wire::MASTER_NAME, &secret.master_certificate, &secret.token)?;
@@ -76,7 +73,7 @@ async fn serve(jobs: Vec<Job>) -> Result<()> {
     let orders = orders.with_context(|| format!("cannot reach the master at {}", secret.master))?;
     let mut orders = Orders(Ok(orders.into_inner()));
 
-    let Some(Order::Plan(plan)) = orders.next().await? else { return Ok(()) };
+    let Some(Order::Plan(plan)) = orders.next().await? else { return Ok(ExitCode::SUCCESS) };
     let job = jobs.into_iter().find(|job| job.name == plan.job);
     let job =
         job.with_context(|| format!("the program has no job called {:?} when it runs as a task", plan.job))?;
@@ -99,7 +96,7 @@ async fn serve(jobs: Vec<Job>) -> Result<()> {
         progress.begin(0, 0);
         let outcome = tokio::select! {
             outcome = worker.run(assignment, &mut orders, &outbox) => outcome,
-            () = outbox.report_progress(&progress) => return orders.until_end().await,
+            () = outbox.report_progress(&progress) => Err(anyhow!("lost the master")),
         };
         match outcome {
             Ok(done) => outbox.send(News::Done(done)).await?,
@@ -107,11 +104,13 @@ async fn serve(jobs: Vec<Job>) -> Result<()> {
                 // The master logs the cause, and shows this process's stderr below it.
                 let _ = outbox.send(News::Failed(failure(&error))).await;
                 // A worker does not outlive a failed attempt, but exiting now could overtake the message.
-                return orders.until_end().await;
+                orders.until_end().await?;
+                // The master has the cause. The node adds the tail of stderr only to a failure.
+                return Ok(ExitCode::FAILURE);
             }
         }
     }
-    Ok(())
+    Ok(ExitCode::SUCCESS)
 }
 
 /// The master's stream, or why it broke.
