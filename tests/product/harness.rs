@@ -93,10 +93,19 @@ impl Process {
         kill(Pid::from_raw(self.child.id() as i32), signal).unwrap();
     }
 
+    /// What it has written to stderr so far.
+    pub fn stderr(&self) -> String {
+        text_of(&self.stderr)
+    }
+
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
     /// Waits until a daemon says that it is up.
     pub fn up(mut self) -> Self {
         wait_until("a daemon to be up", || {
-            assert_eq!(self.child.try_wait().unwrap(), None, "it has exited:\n{}", text_of(&self.stderr));
+            assert!(!self.has_ended(), "it has exited:\n{}", self.stderr());
             text_of(&self.stdout).contains(" is up")
         });
         self
@@ -115,6 +124,7 @@ impl Drop for Process {
                 eprintln!("stderr of process {}:\n{}", self.child.id(), text_of(&self.stderr));
             }
             self.signal(Signal::SIGTERM);
+            self.signal(Signal::SIGCONT);
             let _ = self.child.wait();
         }
     }
@@ -149,6 +159,14 @@ impl Sandbox {
     pub fn init(&mut self, nodes: u32) {
         self.run(&["init", "../cluster", "--nodes", &nodes.to_string()]).succeeds();
         self.config = Some(self.path("../cluster/client.toml"));
+    }
+
+    /// Sets a key in one of the cluster's files, such as `node-1`.
+    pub fn configure(&self, file: &str, key: &str, value: impl Into<toml::Value>) {
+        let path = format!("../cluster/{file}.toml");
+        let mut settings: toml::Table = self.read(&path).parse().unwrap();
+        settings.insert(key.into(), value.into());
+        self.write(&path, settings.to_string());
     }
 
     pub fn start_cluster(&mut self) {

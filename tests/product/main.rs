@@ -3,6 +3,7 @@
 mod access;
 mod cluster;
 mod embedded;
+mod faults;
 mod harness;
 mod jobs;
 mod node;
