@@ -1,0 +1,150 @@
+//! What a seed stands for: a cluster, some jobs, and the troubles that they meet.
+//!
+//! Each seed leaves most kinds of trouble out, so that the rest come often enough to combine.
+
+use std::sync::Arc;
+
+use fastrand::Rng;
+use ryarn_mapreduce::wire::{Piece, Plan, Split, TaskPlan};
+use ryarn_proto::Resources;
+
+use crate::faults::Fault;
+use crate::system::Millis;
+
+/// Long enough that a node's loss is known before its attempts count as hung.
+pub const TASK_TIMEOUT: Millis = 15_000;
+/// The input of every task, in bytes.
+pub const TASK_SIZE: u64 = 1000;
+
+pub fn master_size() -> Resources {
+    Resources::new(256, 0)
+}
+
+#[derive(Debug)]
+pub struct Scenario {
+    pub nodes: Vec<Resources>,
+    pub jobs: Vec<Arc<JobShape>>,
+    pub weather: Weather,
+    pub faults: Vec<Fault>,
+    /// How many faults strike at most.
+    pub strikes: u32,
+    /// The chance in a thousand that one follows an ordinary step.
+    pub strike_rate: u32,
+    pub longest_outage: Millis,
+}
+
+/// How often in a thousand these things happen, until the cluster heals.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Weather {
+    /// A message, a write or a launch takes up to many seconds.
+    pub delays: u32,
+    /// A connection breaks as a message is sent.
+    pub breaks: u32,
+    pub failed_launches: u32,
+    pub failed_attempts: u32,
+    pub hung_attempts: u32,
+    pub slow_attempts: u32,
+}
+
+#[derive(Debug)]
+pub struct JobShape {
+    pub submitted_at: Millis,
+    pub killed_after: Option<Millis>,
+    pub maps: u32,
+    pub reduces: u32,
+    /// About how long an attempt works.
+    pub task_millis: Millis,
+    /// Whether every attempt of a map writes the same.
+    pub is_deterministic: bool,
+    /// A map that always fails.
+    pub doomed_map: Option<u32>,
+    pub task_attempts: u32,
+    pub master_attempts: u32,
+    node_failures: u32,
+    map_size: Resources,
+    reduce_size: Resources,
+    slowstart: f32,
+    speculates: bool,
+}
+
+fn pick<T: Copy, const N: usize>(random: &mut Rng, choices: [T; N]) -> T {
+    choices[random.usize(..N)]
+}
+
+impl Scenario {
+    pub fn draw(random: &mut Rng) -> Self {
+        // Any node can hold a master beside the largest task.
+        let node =
+            |random: &mut Rng| Resources::new(pick(random, [1280, 1536, 2560]), random.u64(1..=3) * 1000);
+        let mut faults = Vec::from_iter(Fault::ALL.into_iter().filter(|_| random.u32(..3) == 0));
+        faults.push(pick(random, [Fault::Kill, Fault::Kill, Fault::Freeze, Fault::PowerCut]));
+        Self {
+            nodes: (0..random.u32(1..=4)).map(|_| node(random)).collect(),
+            jobs: (0..pick(random, [1, 1, 2, 3])).map(|_| Arc::new(JobShape::draw(random))).collect(),
+            weather: Weather {
+                delays: pick(random, [0, 0, 5, 30]),
+                breaks: pick(random, [0, 0, 0, 10]),
+                failed_launches: pick(random, [0, 0, 0, 50]),
+                failed_attempts: pick(random, [0, 0, 30, 150]),
+                hung_attempts: pick(random, [0, 0, 0, 60]),
+                slow_attempts: pick(random, [0, 0, 50, 200]),
+            },
+            faults,
+            strikes: pick(random, [1, 2, 4, 8, 16]),
+            strike_rate: pick(random, [5, 15, 50]),
+            longest_outage: pick(random, [3000, 30_000, 90_000]),
+        }
+    }
+}
+
+impl JobShape {
+    fn draw(random: &mut Rng) -> Self {
+        let (maps, task_millis) = (random.u32(..=8), pick(random, [20, 500, 3000]));
+        let size = |random: &mut Rng| Resources::new(pick(random, [512, 512, 1024]), 1000);
+        Self {
+            submitted_at: random.u64(..3000),
+            killed_after: (random.u32(..8) == 0).then(|| random.u64(..task_millis * 8)),
+            maps,
+            reduces: random.u32(..=4),
+            task_millis,
+            is_deterministic: random.bool(),
+            doomed_map: (maps > 0 && random.u32(..20) == 0).then(|| random.u32(..maps)),
+            task_attempts: pick(random, [1, 2, 4, 4]),
+            master_attempts: pick(random, [1, 2, 4, 4]),
+            node_failures: pick(random, [0, 1, 3]),
+            map_size: size(random),
+            reduce_size: size(random),
+            slowstart: pick(random, [0.0, 0.5, 1.0]),
+            speculates: random.u32(..4) > 0,
+        }
+    }
+
+    pub fn largest_container(&self) -> Resources {
+        let mut largest = self.map_size.clone();
+        largest.raise_to(&self.reduce_size);
+        largest
+    }
+
+    /// How many files the output has.
+    pub fn parts(&self) -> u32 {
+        if self.reduces == 0 { self.maps } else { self.reduces }
+    }
+
+    pub fn plan(&self) -> Plan {
+        let split = Split { pieces: vec![Piece { length: TASK_SIZE, ..Piece::default() }] };
+        Plan {
+            tasks: Some(TaskPlan { reducers: self.reduces, ..TaskPlan::default() }),
+            splits: vec![split; self.maps as usize],
+            map_size: Some(self.map_size.clone()),
+            reduce_size: Some(self.reduce_size.clone()),
+            max_map_attempts: self.task_attempts,
+            max_reduce_attempts: self.task_attempts,
+            slowstart: self.slowstart,
+            task_timeout_millis: TASK_TIMEOUT,
+            max_node_failures: self.node_failures,
+            speculate_maps: self.speculates,
+            speculate_reduces: self.speculates,
+            ..Plan::default()
+        }
+    }
+}
