@@ -199,3 +199,47 @@ impl Gathering {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use anyhow::{Error, anyhow};
+
+    use super::*;
+
+    fn maps(numbers: &[u32]) -> Maps {
+        numbers.iter().map(|&map| (map, format!("attempt {map}").into())).collect()
+    }
+
+    /// Maps 0 and 1 are being fetched from node a, by a request that never ends, and map 2 waits.
+    fn fetching() -> (Gathering, tokio::task::Id) {
+        let mut gathering = Gathering::default();
+        let request = gathering.fetches.spawn(std::future::pending());
+        let id = request.id();
+        let source = Source { waiting: maps(&[2]), request: Some((request, maps(&[0, 1]))) };
+        gathering.sources.insert("a".into(), source);
+        (gathering, id)
+    }
+
+    #[tokio::test]
+    async fn only_the_map_at_fault_is_complained_of_and_the_rest_are_asked_for_again() {
+        let (mut gathering, id) = fetching();
+        gathering.take_in(id, Err(Error::new(UnreadableMaps(vec!["attempt 1".into()])))).unwrap();
+        assert_eq!(gathering.complaints[0].attempts, ["attempt 1"]);
+        assert_eq!(gathering.sources["a"].waiting, maps(&[0, 2]));
+    }
+
+    #[tokio::test]
+    async fn a_full_disk_fails_the_reduce_and_blames_no_map() {
+        let (mut gathering, id) = fetching();
+        assert!(gathering.take_in(id, Err(anyhow!("no space left"))).is_err());
+        assert!(gathering.complaints.is_empty());
+    }
+
+    #[tokio::test]
+    async fn a_lost_node_is_not_waited_for() {
+        let (mut gathering, _) = fetching();
+        ["a", "b"].into_iter().for_each(|node| gathering.give_up_on(node));
+        assert!(matches!(&gathering.complaints[..], [only] if only.attempts.len() == 3));
+        assert!(gathering.fetches.join_next().await.unwrap().is_err_and(|end| end.is_cancelled()));
+    }
+}
