@@ -19,9 +19,12 @@ pub const RESOURCEMANAGER_NAME: &str = "resourcemanager.ryarn";
 const PROTOCOL_KEY: &str = "ryarn-protocol";
 const PROTOCOL_VERSION: &str = "1";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// A connection that has been silent this long is pinged, and closed if the answer takes as long again. So
-/// calls to a frozen or unreachable peer fail within twice this time.
-const PING_AFTER: Duration = Duration::from_secs(10);
+/// A peer that has been silent this long is pinged, so that calls to one that is frozen or cut off fail.
+pub const PING_AFTER: Duration = Duration::from_secs(10);
+/// How long the answer may take. A ping waits behind the data that its sender has under way.
+pub const PING_TIMEOUT: Duration = Duration::from_secs(20);
+/// Small, so that an upload to a slow server does not hold up the client's pings until they time out.
+const UPLOAD_WINDOW: u32 = 512 << 10;
 const STREAM_WINDOW: u32 = 4 << 20;
 const CONNECTION_WINDOW: u32 = 16 << 20;
 const FRAME_SIZE: u32 = 256 << 10;
@@ -64,7 +67,7 @@ pub fn open(address: &str, name: &str, ca_certificate: &str, token: &str) -> Res
         .map_err(|_| invalid("certificate"))?
         .connect_timeout(CONNECT_TIMEOUT)
         .http2_keep_alive_interval(PING_AFTER)
-        .keep_alive_timeout(PING_AFTER)
+        .keep_alive_timeout(PING_TIMEOUT)
         .initial_stream_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
         .max_frame_size(FRAME_SIZE)
@@ -87,9 +90,7 @@ pub fn server(certificate: &str, private_key: &str) -> Result<Server, tonic::tra
     let tls = ServerTlsConfig::new().identity(Identity::from_pem(certificate, private_key));
     Ok(Server::builder()
         .tls_config(tls.timeout(CONNECT_TIMEOUT))?
-        .http2_keepalive_interval(Some(PING_AFTER))
-        .http2_keepalive_timeout(Some(PING_AFTER))
-        .initial_stream_window_size(STREAM_WINDOW)
+        .initial_stream_window_size(UPLOAD_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
         .max_frame_size(FRAME_SIZE))
 }
@@ -101,7 +102,7 @@ pub fn listen(address: &str) -> std::io::Result<(TcpIncoming, SocketAddr)> {
     let bound = listener.local_addr()?;
     // `serve_with_incoming` ignores the server's own TCP settings.
     let incoming = TcpIncoming::from(tokio::net::TcpListener::from_std(listener)?);
-    Ok((incoming.with_nodelay(Some(true)), bound))
+    Ok((incoming.with_nodelay(Some(true)).with_keepalive(Some(PING_AFTER)), bound))
 }
 
 /// Checks a call's protocol version, and returns its token, not yet verified.

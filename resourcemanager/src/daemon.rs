@@ -90,6 +90,9 @@ impl ResourceManager {
             Handle { inbox, credentials: credentials.clone(), uploads, owner: config.owner.as_str().into() };
 
         let serving = server
+            // Masters send no heartbeats. Pings find one that is frozen, or whose machine has vanished.
+            .http2_keepalive_interval(Some(channel::PING_AFTER))
+            .http2_keepalive_timeout(Some(channel::PING_TIMEOUT))
             .max_concurrent_streams(MAX_CALLS_PER_CONNECTION)
             .add_routes(grpc::routes(&handle))
             // Only a server with a shutdown signal closes its connections when it is dropped.
