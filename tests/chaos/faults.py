@@ -25,6 +25,7 @@ TASK, MASTER, KEEPER = "mr-worker", "mr-master", "keeper"
 NODEMANAGER, RESOURCEMANAGER = "nodemanager", "resourcemanager"
 
 STOP_NODEMANAGER = "stop a NodeManager cleanly"
+FREEZE_MASTER = "freeze a master"
 FILL_STORE = "fill the ResourceManager's disk"
 
 
@@ -159,7 +160,7 @@ FAULTS: dict[str, Fault] = {
     "kill the ResourceManager": partial(_end_daemon, SIGKILL, [MANAGER]),
     "kill all on a node": _crash_host,
     "freeze a task": partial(_signal_one, SIGSTOP, TASK),
-    "freeze a master": partial(_signal_one, SIGSTOP, MASTER),
+    FREEZE_MASTER: partial(_signal_one, SIGSTOP, MASTER),
     "freeze a NodeManager": partial(_signal_one, SIGSTOP, NODEMANAGER),
     "freeze the ResourceManager": partial(_signal_one, SIGSTOP, RESOURCEMANAGER),
     "freeze all on a node": _freeze_host,

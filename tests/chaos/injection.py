@@ -10,7 +10,8 @@ from faults import FAULTS, Wound
 from job import Job
 from plan import Blow, Plan
 
-JOB_SECONDS = 90
+# Longer than the two minutes that the ResourceManager gives a new master to get in touch.
+JOB_SECONDS = 180
 
 
 class Landed(NamedTuple):

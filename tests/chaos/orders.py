@@ -19,8 +19,12 @@ class Order:
     ryarn: Path
     source: Path
     seed: int
+    always_keep_logs: bool
     expected: Digests | None
     """None asks for every workload with no fault, to learn these."""
+
+    def keeps_logs(self, outcome: "Outcome") -> bool:
+        return self.always_keep_logs or outcome.failure is not None
 
 
 @dataclass

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from random import Random
 
 from cluster import NODE_EXPIRY_SECONDS
-from faults import FAULTS, FILL_STORE, STOP_NODEMANAGER
+from faults import FAULTS, FILL_STORE, FREEZE_MASTER, STOP_NODEMANAGER
 from job import Phase, Stage
 from workloads import MAPS, WORKLOADS, Workload
 
 TASK_TIMEOUT_SECONDS = 3
-MOST_FAULTS = 5
+MOST_FAULTS = 6
 UNTIL_THE_END = math.inf
 
 # These change how a job runs, and must not change what it writes.
@@ -71,7 +71,7 @@ def draw(rng: Random) -> Plan:
             stage, delay = blows[-1].stage, rng.uniform(0, min(blows[-1].length, 3) + 0.1)
         elif stage.phase == Phase.START or stage.tasks == MAPS:
             delay = rng.uniform(0, 0.2)
-        blows.append(Blow(fault, stage, delay, _length(_may_last(fault, blows), rng)))
+        blows.append(Blow(fault, stage, delay, _length(_may_last(fault, stage, blows), rng)))
     return Plan(name, variations, tuple(blows))
 
 
@@ -88,8 +88,11 @@ def _stage(workload: Workload, rng: Random) -> Stage:
     return rng.choice(stages)
 
 
-def _may_last(fault: str, earlier: list[Blow]) -> bool:
+def _may_last(fault: str, stage: Stage, earlier: list[Blow]) -> bool:
     """A job can spare one node, but waits for its ResourceManager and for a node that restarts."""
+    # No setting shortens the two minutes that a new master has to get in touch.
+    if fault == FREEZE_MASTER and stage.phase == Phase.START:
+        return False
     is_first = all(blow.length != UNTIL_THE_END for blow in earlier)
     return is_first and "ResourceManager" not in fault and fault != STOP_NODEMANAGER
 

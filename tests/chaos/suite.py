@@ -1,7 +1,7 @@
 """Runs real jobs on three hosts while processes are killed and frozen, disks fill and links fail.
 
-Each run has a cluster of its own, in namespaces of its own. Its job must write the same bytes as
-with no fault, and leave nothing behind. A seed fixes the job and the faults, but not the timing.
+Each run has a cluster of its own, in namespaces of its own. Its jobs must write the same bytes as
+with no fault, and leave nothing behind. A seed fixes the jobs and the faults, but not the timing.
 The logs of failed runs are kept, under $TMPDIR.
 """
 
@@ -24,7 +24,7 @@ import workloads
 from orders import FETCHED, OUTCOME_FILE, Order, Outcome
 
 HERE = Path(__file__).resolve().parent
-RUN_SECONDS = 400
+RUN_SECONDS = 600
 
 # The kernel ends all processes of a pid namespace with its first, and that one ends with the suite,
 # however the suite does. The first is a shell, because it must reap orphans.
@@ -36,7 +36,6 @@ IN_NAMESPACES = [
 
 
 async def run_trial(order: Order, folder: Path) -> Outcome:
-    """Keeps `folder` only if the run fails."""
     folder.mkdir()
     order_file, log_file = folder / "order.pickle", folder / "faults.log"
     order_file.write_bytes(pickle.dumps(order))
@@ -60,12 +59,10 @@ async def run_trial(order: Order, folder: Path) -> Outcome:
     if status != 0:
         return Outcome(failure=f"the run itself broke:\n{log_file.read_text()[-1500:]}")
     outcome: Outcome = pickle.loads((folder / OUTCOME_FILE).read_bytes())
-    if not outcome.failure:
-        shutil.rmtree(folder)
     return outcome
 
 
-async def run_suite(ryarn: Path, seeds: range, jobs: int, work: Path, kept: Path) -> list[Outcome]:
+async def run_suite(args: argparse.Namespace, work: Path, kept: Path) -> list[Outcome]:
     """Returns the outcome of each seed, or else that of a fault-free run that failed."""
 
     async def run(name: str, order: Order) -> Outcome:
@@ -76,17 +73,20 @@ async def run_suite(ryarn: Path, seeds: range, jobs: int, work: Path, kept: Path
         verdict = "FAILED" if outcome.failure else "ok"
         print(f"{name}: {verdict} in {time.monotonic() - started:.1f} s ({faults})", flush=True)
         if outcome.failure:
-            print(
-                f"{outcome.failure}\nIts logs are in {shutil.move(work / name, kept)}", flush=True
-            )
+            print(outcome.failure, flush=True)
+        if order.keeps_logs(outcome):
+            print(f"Its logs are in {shutil.move(work / name, kept)}", flush=True)
+        else:
+            shutil.rmtree(work / name)
         return outcome
 
-    slots = asyncio.Semaphore(jobs)
-    order = Order(ryarn, work / "input.txt", seed=0, expected=None)
+    slots = asyncio.Semaphore(args.jobs)
+    order = Order(args.ryarn, work / "input.txt", seed=0, always_keep_logs=args.keep, expected=None)
     workloads.write_input(order.source)
     reference = await run("fault-free", order)
     if reference.failure:
         return [reference]
+    seeds = range(args.seed, args.seed + args.runs)
     orders = [replace(order, seed=seed, expected=reference.digests) for seed in seeds]
     return await asyncio.gather(*(run(f"seed-{order.seed}", order) for order in orders))
 
@@ -123,8 +123,9 @@ def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="tests/chaos/run", description=__doc__)
     parser.add_argument("--runs", type=int, default=10, metavar="N", help="default: 10")
     parser.add_argument("--seed", type=int, default=1, metavar="S", help="the first; default: 1")
-    parser.add_argument("--jobs", type=int, default=6, metavar="J", help="at once; default: 6")
+    parser.add_argument("--jobs", type=int, default=10, metavar="J", help="at once; default: 10")
     parser.add_argument("--ryarn", type=Path, metavar="PATH", help="default: a release build")
+    parser.add_argument("--keep", action="store_true", help="keep the logs of every run")
     args = parser.parse_args()
     if args.runs < 1 or args.jobs < 1:
         parser.error("--runs and --jobs must be at least 1")
@@ -139,13 +140,12 @@ def arguments() -> argparse.Namespace:
 
 def main() -> int:
     args = arguments()
-    ryarn = (args.ryarn or release_build()).resolve()
-    seeds = range(args.seed, args.seed + args.runs)
+    args.ryarn = (args.ryarn or release_build()).resolve()
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     kept = Path(tempfile.mkdtemp(prefix="ryarn-chaos-")).resolve()
     try:
         with tempfile.TemporaryDirectory(dir=kept) as work:
-            outcomes = asyncio.run(run_suite(ryarn, seeds, args.jobs, Path(work), kept))
+            outcomes = asyncio.run(run_suite(args, Path(work), kept))
     except KeyboardInterrupt:
         return 130
     finally:

@@ -1,4 +1,4 @@
-"""One run: a new cluster, a job under faults, and the checks. The suite starts it in namespaces.
+"""One run: a new cluster, jobs under faults, and the checks. The suite starts it in namespaces.
 
 It is given the path of an `Order`, and leaves an `Outcome` beside that.
 """
@@ -14,9 +14,11 @@ from cluster import NODES, Cluster, Failure, wait_until_none
 from faults import KEEPER
 from injection import Injector
 from job import Job
-from orders import OUTCOME_FILE, Order, Outcome
+from orders import OUTCOME_FILE, Digests, Order, Outcome
 from workloads import WORKLOADS, digests
 
+# In the first job, faults meet downloads; the second meets whatever the first one's have left.
+LEAST_JOBS = 2
 # A quick job can end before its first fault is due. The run then goes on to another.
 MOST_JOBS = 8
 SLOW_LINK_MEGABITS = 40
@@ -42,20 +44,19 @@ class Trial:
                 self._run_with_faults(self._order.expected)
         except Failure as failure:
             self.outcome.failure = str(failure)
+        if self._order.keeps_logs(self.outcome):
             self._keep_evidence()
 
-    def _run_with_faults(self, expected: dict[str, dict[str, str]]) -> None:
+    def _run_with_faults(self, expected: Digests) -> None:
         # Slow links draw the shuffle out at no cost in CPU, so that faults meet fetches under way.
         if self._rng.random() < 0.5:
             for name in NODES:
                 self._cluster.hosts[name].limit_sending(SLOW_LINK_MEGABITS)
-        # With empty caches, faults meet downloads; with full ones, all nodes work from the start.
-        plans = [plan.Plan("sort")] * self._rng.randint(0, 1)
-        for next_plan in plans + [plan.draw(self._rng) for _ in range(MOST_JOBS)]:
+        for next_plan in [plan.draw(self._rng) for _ in range(MOST_JOBS)]:
             found, wanted = self._run_job(next_plan), expected[next_plan.workload]
             if differing := sorted({name for name, _ in found.items() ^ wanted.items()}):
                 raise Failure(f"the output differs from the fault-free one in {differing}")
-            if self.outcome.landed:
+            if self._jobs >= LEAST_JOBS and self.outcome.landed:
                 return
         raise Failure(f"no fault landed in {MOST_JOBS} jobs")
 
@@ -73,7 +74,7 @@ class Trial:
         self.outcome.landed += landed
         if job.client.returncode != 0:
             raise Failure(f"the job exited with {job.client.returncode}:\n{job.said()[-1500:]}")
-        if landed or self._order.expected is None:
+        if landed:
             self.outcome.add_work(job_plan.workload, job)
 
         wait_until_none(lambda: self._leftovers(shared))
