@@ -45,10 +45,8 @@ fn a_job_runs_on_three_nodes_through_either_executable() {
 fn twenty_jobs_at_once_on_two_cores_all_finish() {
     let mut sandbox = Sandbox::new();
     sandbox.init(1);
-    let node = sandbox.read("../cluster/node-1.toml");
-    let others = node.lines().filter(|line| !line.starts_with("memory") && !line.starts_with("vcores"));
-    let small: Vec<_> = others.chain(["memory = '2g'", "vcores = 2"]).collect();
-    sandbox.write("../cluster/node-1.toml", small.join("\n"));
+    sandbox.configure("node-1", "memory", "2g");
+    sandbox.configure("node-1", "vcores", 2);
     sandbox.start_cluster();
 
     sandbox.write("in", TEXT);

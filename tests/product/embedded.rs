@@ -1,6 +1,7 @@
 //! The cluster that runs for one command, and what it leaves behind.
 
-use nix::sys::signal::Signal;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 
 use crate::cluster::{COUNTS, TEXT};
 use crate::harness::{Process, Sandbox, wait_until};
@@ -64,6 +65,20 @@ fn a_client_that_is_killed_outright_leaves_nothing() {
     start_endless_job(&sandbox).signal_group(Signal::SIGKILL);
     wait_until("the embedded cluster to end", || sandbox.processes().is_empty());
     assert_only_left(&sandbox, &["in"]);
+}
+
+#[test]
+fn a_cluster_that_is_killed_outright_leaves_no_process_and_no_scratch() {
+    let sandbox = Sandbox::new();
+    sandbox.write_endless_input("in");
+    let script = "\"$0\" mr wordcount in out & echo $! >../pid; wait $!";
+    let job = Process::spawn(&mut sandbox.program("sh", &["-c", script, env!("CARGO_BIN_EXE_ryarn")]));
+    sandbox.wait_for_a_task();
+    let client = sandbox.read("../pid");
+    let cluster = sandbox.read(&format!("/proc/{0}/task/{0}/children", client.trim()));
+    kill(Pid::from_raw(cluster.trim().parse().unwrap()), Signal::SIGKILL).unwrap();
+    job.finish().exits(4).says("has died");
+    assert_eq!((sandbox.processes(), sandbox.list("../tmp")), (Vec::new(), Vec::new()));
 }
 
 #[test]

@@ -1,9 +1,11 @@
 //! What a NodeManager does with plain commands: their files, limits, accounts and ends.
 
+mod disk;
+mod presence;
 mod rig;
 
 use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use nix::sys::signal::{Signal, kill};
@@ -17,6 +19,7 @@ use ryarn_proto::{
 };
 use tonic::Code;
 
+use crate::cluster::status;
 use crate::harness::{Process, wait_until};
 
 /// Leaves a process that is in no one's session or tree and ignores SIGTERM, with its pid in the file `pid`.
@@ -211,7 +214,7 @@ fn a_restarted_node_adopts_its_containers_with_their_exit_codes_and_files() {
     let released = rig.start(&mut master, exit_on_cue(9));
     let [early_pid, _, released_pid] = [early, late, released].map(|container| rig.first_line(container));
 
-    rig.kill_node();
+    rig.stop_node(Signal::SIGKILL);
     rig.sandbox.write("cue-7", "");
     wait_until("an exit while the node is down", || !is_alive(&early_pid));
     rig.start_node();
@@ -227,14 +230,16 @@ fn a_restarted_node_adopts_its_containers_with_their_exit_codes_and_files() {
 }
 
 #[test]
-fn containers_end_when_the_grace_does() {
+fn containers_end_when_the_grace_does_and_that_costs_no_attempt() {
     let mut rig = Rig::configured(|node, _| node.restart_grace = Some("300ms".into()));
     let master = &mut rig.master();
     let detached = rig.first_line(rig.start(master, shell(&format!("{DETACH}; cat pid; sleep 600"))));
-    rig.kill_node();
+    rig.stop_node(Signal::SIGKILL);
     wait_until("the container to end", || !is_alive(&detached));
     rig.start_node();
-    rig.sandbox.run(&["app", "wait", &master.application.to_string()]).exits(1).says("restart_grace");
+    // Its one attempt is not used up.
+    wait_until("a new master", || status(&rig.sandbox, &master.application.to_string())["attempt"] == 2);
+    assert!(rig.resourcemanager.stderr().contains("restart_grace"));
 }
 
 #[test]
@@ -248,6 +253,29 @@ fn followed_logs_come_as_they_are_written_and_end_with_the_application() {
     assert_eq!(next(), Some(("stderr".into(), "first".into())));
     rig.end(master);
     assert_eq!([next(), next()], [Some(("stdout".into(), "last".into())), None]);
+}
+
+#[test]
+fn a_flood_of_output_is_capped_with_a_note() {
+    let rig = Rig::new();
+    let mut master = rig.master();
+    let flood = rig.run(&mut master, shell("head -c 300M /dev/zero")).container.unwrap();
+    let log = rig.state.join(format!("logs/{}/{flood}.stdout", master.application));
+    let (file, mut note) = (fs::File::open(log).unwrap(), [0; 200]);
+    let length = file.read_at(&mut note, 256 << 20).unwrap();
+    assert!(String::from_utf8_lossy(&note[..length]).ends_with("the rest is dropped]\n"));
+}
+
+#[test]
+fn a_container_cannot_pass_off_another_file_as_its_log() {
+    let rig = Rig::new();
+    rig.sandbox.write("decoy", "secret");
+    let script = format!(
+        "ln -s {} stdout; ln -s stdout stderr; readlink /proc/$$/fd/1",
+        rig.sandbox.path("decoy").display()
+    );
+    assert!(rig.output(&mut rig.master(), shell(&script)).starts_with("pipe:"));
+    assert_eq!(rig.sandbox.read("decoy"), "secret");
 }
 
 #[test]
@@ -275,7 +303,7 @@ fn a_token_is_good_for_its_own_application_and_purpose_only() {
 
 #[test]
 fn a_system_account_is_refused_to_all_but_the_owner() {
-    let rig = Rig::configured(|_, owner| *owner = "ann".into());
+    let rig = Rig::configured(|_, cluster| cluster.owner = "ann".into());
     rig.become_user("nobody");
     match rig.submit(shell("")) {
         Ok(id) if geteuid().is_root() => {
@@ -294,8 +322,8 @@ fn a_root_node_does_a_users_work_with_only_that_users_rights() {
     }
     let place = tempfile::tempdir().unwrap();
     let set_mode = |path: &Path, mode| fs::set_permissions(path, Permissions::from_mode(mode)).unwrap();
-    let rig = Rig::configured(|node, owner| {
-        (node.state_dir, *owner) = (place.path().join("state"), "nobody".into())
+    let rig = Rig::configured(|node, cluster| {
+        (node.state_dir, cluster.owner) = (place.path().join("state"), "nobody".into())
     });
     set_mode(place.path(), 0o700);
     let unreachable = rig.submit(shell("")).unwrap();

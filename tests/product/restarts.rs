@@ -1,5 +1,8 @@
 //! Applications outlive the ResourceManager's process.
 
+use std::fs::File;
+use std::io::Write;
+
 use nix::sys::signal::Signal;
 
 use crate::cluster::{COUNTS, TEXT, detach, status};
@@ -20,8 +23,7 @@ fn waiting_running_and_finished_applications_survive_a_crash() {
     let mut sandbox = Sandbox::new();
     sandbox.init(1);
     // So that no container outlives a run of this test that fails.
-    sandbox
-        .write("../cluster/node-1.toml", sandbox.read("../cluster/node-1.toml") + "restart_grace = '0s'\n");
+    sandbox.configure("node-1", "restart_grace", "0s");
     sandbox.write("in", TEXT);
     sandbox.write_endless_input("endless");
 
@@ -57,4 +59,35 @@ fn up_stops_its_containers_and_resumes_their_application_at_the_next_start() {
     sandbox.start_cluster();
     sandbox.wait_for_a_task();
     assert_eq!(status(&sandbox, &id)["attempt"], 2);
+}
+
+#[test]
+fn up_leaves_nothing_running_when_it_is_killed_and_that_costs_no_attempt() {
+    let mut sandbox = Sandbox::new();
+    sandbox.init(1);
+    sandbox.write_endless_input("in");
+    let mut id = None;
+    for attempt in 1..=3 {
+        let cluster = sandbox.spawn(&["up", "../cluster"]).up();
+        let id = id.get_or_insert_with(|| detach(&sandbox, "in", "out"));
+        sandbox.wait_for_a_task();
+        assert_eq!(status(&sandbox, id)["attempt"], attempt);
+        cluster.signal(Signal::SIGKILL);
+        wait_until("every process to end", || sandbox.processes().is_empty());
+    }
+}
+
+#[test]
+fn a_store_whose_last_write_is_torn_keeps_what_was_acknowledged() {
+    let mut sandbox = Sandbox::new();
+    sandbox.init(1);
+    sandbox.write("in", TEXT);
+    let resourcemanager = start_resourcemanager(&sandbox);
+    let id = detach(&sandbox, "in", "out");
+    resourcemanager.signal(Signal::SIGKILL);
+    resourcemanager.finish();
+    let log = File::options().append(true).open(sandbox.path("../cluster/state/resourcemanager/store/db"));
+    log.unwrap().write_all(&[0x5a; 300]).unwrap();
+    let _resourcemanager = start_resourcemanager(&sandbox);
+    assert_eq!(status(&sandbox, &id)["state"], "ACCEPTED");
 }

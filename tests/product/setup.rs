@@ -22,6 +22,17 @@ fn init_keeps_secrets_private_and_overwrites_nothing() {
 }
 
 #[test]
+fn every_user_can_reach_a_nodes_state_and_none_the_resourcemanagers() {
+    let mut sandbox = Sandbox::new();
+    sandbox.init(1);
+    let strict = ["-c", "umask 077; exec \"$0\" up ../cluster", env!("CARGO_BIN_EXE_ryarn")];
+    let _cluster = Process::spawn(&mut sandbox.program("sh", &strict)).up();
+    let mode =
+        |name| sandbox.path("../cluster/state").join(name).metadata().unwrap().permissions().mode() & 0o777;
+    assert_eq!([".", "node-1", "node-1/apps", "resourcemanager"].map(mode), [0o711, 0o711, 0o711, 0o700]);
+}
+
+#[test]
 fn init_for_several_machines_names_the_host() {
     let sandbox = Sandbox::new();
     sandbox.run(&["init", "c", "--host", "head.example:80"]).exits(2).says("no port");

@@ -21,6 +21,8 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Status, Streaming};
 
+use super::disk::spawn_on_small_disk;
+use crate::cluster::nodes;
 use crate::harness::{Process, Sandbox, wait_for, wait_until};
 
 const NODE_FILE: &str = "../cluster/node-1.toml";
@@ -35,7 +37,7 @@ pub fn shell(script: &str) -> Launch {
 pub struct Rig {
     runtime: Runtime,
     node: Option<Process>,
-    _resourcemanager: Process,
+    pub resourcemanager: Process,
     pub state: PathBuf,
     pub sandbox: Sandbox,
 }
@@ -45,15 +47,17 @@ impl Rig {
         Self::configured(|_, _| {})
     }
 
-    /// `configure` may change the node's settings and the name of the cluster's owner, who submits.
-    pub fn configured(configure: impl FnOnce(&mut ryarn_nodemanager::Config, &mut String)) -> Self {
+    /// `configure` may change both daemons' settings. The cluster's owner submits.
+    pub fn configured(
+        configure: impl FnOnce(&mut ryarn_nodemanager::Config, &mut ryarn_resourcemanager::Config),
+    ) -> Self {
         let mut sandbox = Sandbox::new();
         sandbox.init(1);
         let mut node = ryarn_nodemanager::Config::load(&sandbox.path(NODE_FILE)).unwrap();
         let mut cluster = ryarn_resourcemanager::Config::load(&sandbox.path(RESOURCEMANAGER_FILE)).unwrap();
         node.restart_grace = Some("0s".into());
         cluster.node_expiry = Some("2min".into());
-        configure(&mut node, &mut cluster.owner);
+        configure(&mut node, &mut cluster);
         sandbox.write(NODE_FILE, toml::to_string(&node).unwrap());
         sandbox.write(RESOURCEMANAGER_FILE, toml::to_string(&cluster).unwrap());
         let mut rig = Self {
@@ -63,7 +67,7 @@ impl Rig {
                 .build()
                 .unwrap(),
             node: None,
-            _resourcemanager: sandbox.spawn(&["resourcemanager", "--config", RESOURCEMANAGER_FILE]).up(),
+            resourcemanager: sandbox.spawn(&["resourcemanager", "--config", RESOURCEMANAGER_FILE]).up(),
             state: node.state_dir,
             sandbox,
         };
@@ -83,10 +87,35 @@ impl Rig {
         self.node = Some(self.sandbox.spawn(&["nodemanager", "--config", NODE_FILE]).up());
     }
 
-    pub fn kill_node(&mut self) {
-        let node = self.node.take().unwrap();
-        node.signal(Signal::SIGKILL);
-        node.finish();
+    /// Starts the node anew on a small disk. Says whether this account may mount one.
+    pub fn move_to_small_disk(&mut self, size: &str) -> bool {
+        self.stop_node(Signal::SIGKILL);
+        let arguments = ["nodemanager", "--config", NODE_FILE];
+        self.node = spawn_on_small_disk(&self.sandbox, &self.state, size, &arguments).map(Process::up);
+        self.node.is_some()
+    }
+
+    /// Kills the ResourceManager, and starts another.
+    pub fn crash_resourcemanager(&mut self) {
+        self.resourcemanager.signal(Signal::SIGKILL);
+        wait_until("the ResourceManager to die", || self.resourcemanager.has_ended());
+        self.resourcemanager =
+            self.sandbox.spawn(&["resourcemanager", "--config", RESOURCEMANAGER_FILE]).up();
+    }
+
+    pub fn node(&self) -> &Process {
+        self.node.as_ref().unwrap()
+    }
+
+    pub fn stop_node(&mut self, signal: Signal) {
+        self.node().signal(signal);
+        self.node.take().unwrap().finish();
+    }
+
+    /// Waits until `node list` shows this state, and returns the reason that it gives.
+    pub fn node_becomes(&self, state: &str) -> String {
+        let listed = wait_for(state, || nodes(&self.sandbox).pop().filter(|node| node["state"] == state));
+        listed["health_report"].as_str().unwrap().into()
     }
 
     pub fn wait<T>(&self, future: impl Future<Output = T>) -> T {
