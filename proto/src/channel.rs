@@ -24,7 +24,7 @@ pub const PING_AFTER: Duration = Duration::from_secs(10);
 /// How long the answer may take. A ping waits behind the data that its sender has under way.
 pub const PING_TIMEOUT: Duration = Duration::from_secs(20);
 /// Small, so that an upload to a slow server does not hold up the client's pings until they time out.
-const UPLOAD_WINDOW: u32 = 512 << 10;
+const UPLOAD_WINDOW: u32 = 1 << 20;
 const STREAM_WINDOW: u32 = 4 << 20;
 const CONNECTION_WINDOW: u32 = 16 << 20;
 const FRAME_SIZE: u32 = 256 << 10;
