@@ -25,6 +25,11 @@ pub struct Keys<'a> {
     root: Key,
 }
 
+/// rcgen's default, P-384, makes each handshake several milliseconds longer.
+fn new_key_pair() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
+}
+
 impl<'a> Keys<'a> {
     /// Makes the certificate authority and the root key, and writes the ResourceManager's files.
     pub fn create(folder: &'a Path, config: &ryarn_resourcemanager::Config) -> anyhow::Result<Self> {
@@ -35,7 +40,7 @@ impl<'a> Keys<'a> {
         authority.distinguished_name.push(DnType::CommonName, "ryarn cluster authority");
         authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         authority.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-        let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
+        let authority = CertifiedIssuer::self_signed(authority, new_key_pair()?)?;
 
         let keys = Self { folder, authority, root: Key::generate()? };
         keys.write(&config.ca_certificate, &keys.authority.pem(), Readers::Anyone)?;
@@ -72,7 +77,7 @@ impl<'a> Keys<'a> {
         subject.distinguished_name.push(DnType::CommonName, role);
         subject.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         subject.use_authority_key_identifier_extension = true;
-        let key = KeyPair::generate()?;
+        let key = new_key_pair()?;
         self.write(certificate, &subject.signed_by(&key, &self.authority)?.pem(), Readers::Anyone)?;
         self.write(private_key, &key.serialize_pem(), Readers::Owner)
     }
