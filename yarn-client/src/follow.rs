@@ -1,7 +1,6 @@
 //! Following an application to its end.
 
 use std::future::pending;
-use std::time::Duration;
 
 use ryarn_proto::{Application, ApplicationId, ApplicationState, FinalStatus};
 use tokio::sync::watch;
@@ -14,13 +13,10 @@ use crate::progress::Progress;
 use crate::retry::FIRST_PAUSE;
 use crate::{Client, Error, Interrupts, note};
 
-/// One Ctrl-C can arrive twice: from the terminal, and from a parent process that passes it on.
-const ECHO: Duration = Duration::from_millis(500);
-
 impl Client {
     /// Shows an application's progress on stderr until it ends, and returns it if it succeeded.
     ///
-    /// The first of `interrupts` kills the application, and a second stops waiting for its end.
+    /// The first of `interrupts` kills the application, and a second Ctrl-C stops waiting for its end.
     pub async fn follow(
         &self,
         id: ApplicationId,
@@ -99,12 +95,10 @@ impl Client {
             note(&format!("Cannot listen for Ctrl-C ({cause}); use `ryarn app kill {id}`."));
             return pending().await;
         }
-        note(&format!("Killing {id}. Interrupt again to stop waiting for its clean-up."));
-        let first = Instant::now();
-        let insisted = async { while interrupts.next().await.is_ok() && first.elapsed() < ECHO {} };
+        note(&format!("Killing {id}. A second Ctrl-C stops waiting for its clean-up."));
         tokio::select! {
             Err(error) = self.kill(id) => error,
-            () = insisted => {
+            Ok(()) = interrupts.second_ctrl_c() => {
                 Error::Killed(format!("stopped waiting for {id}; check its end with `ryarn app status {id}`"))
             }
         }

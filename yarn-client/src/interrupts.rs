@@ -23,6 +23,8 @@ static FALLBACK: Mutex<Option<Fallback>> = Mutex::new(None);
 pub struct Interrupts {
     /// Holds a byte for each signal that was caught.
     caught: UnixStream,
+    /// The same for SIGINT alone.
+    ctrl_c: UnixStream,
     handlers: Vec<SigId>,
 }
 
@@ -30,22 +32,31 @@ impl Interrupts {
     /// Starts to catch the signals. It needs no runtime.
     pub fn listen() -> io::Result<Self> {
         let (caught, catcher) = UnixStream::pair()?;
+        let (ctrl_c, ctrl_c_catcher) = UnixStream::pair()?;
         caught.set_nonblocking(true)?;
+        ctrl_c.set_nonblocking(true)?;
         let mut fallback = FALLBACK.lock().unwrap_or_else(PoisonError::into_inner);
         let fallback = match &mut *fallback {
             Some(installed) => installed,
             absent => absent.insert(Fallback::install()?),
         };
         let register = |&signal| low_level::pipe::register(signal, catcher.try_clone()?);
-        let handlers = SIGNALS.iter().map(register).collect::<io::Result<_>>()?;
+        let ctrl_c_handler = low_level::pipe::register(SIGINT, ctrl_c_catcher);
+        let handlers = SIGNALS.iter().map(register).chain([ctrl_c_handler]).collect::<io::Result<_>>()?;
         fallback.listeners += 1;
         fallback.active.store(false, Ordering::SeqCst);
-        Ok(Self { caught, handlers })
+        Ok(Self { caught, ctrl_c, handlers })
     }
 
     /// Waits for a signal, or returns at once if one came since the last call.
     pub async fn next(&mut self) -> io::Result<()> {
         tokio::net::UnixStream::from_std(self.caught.try_clone()?)?.read_u8().await.map(drop)
+    }
+
+    /// Waits until Ctrl-C has been pressed twice. SIGTERM does not count, since a parent process may pass
+    /// the first Ctrl-C on as one.
+    pub(crate) async fn second_ctrl_c(&mut self) -> io::Result<()> {
+        tokio::net::UnixStream::from_std(self.ctrl_c.try_clone()?)?.read_u16().await.map(drop)
     }
 }
 
