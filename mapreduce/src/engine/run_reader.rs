@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Error, Result, ensure};
 
+use super::memory::prefetch;
 use super::run::{BLOCK_BYTES, BLOCK_HEADER, COLUMN_BYTES, Relation};
 use super::run_writer::block_header;
 use super::{Run, Store};
@@ -81,6 +82,9 @@ impl RunReader {
         }
         self.value = value_start..value_start + value_length;
         ensure!(self.value.end <= self.block_end, "a record of map output overruns its block");
+        // Among many runs, a block has left the processor's cache long before its later records' turn.
+        let next = self.block.as_ptr().wrapping_add(self.value.end);
+        [64, 128].into_iter().for_each(|ahead| prefetch(next.wrapping_add(ahead)));
         Ok(Some(Relation(relation)))
     }
 

@@ -120,7 +120,7 @@ impl Fetcher {
             };
             let blamed = match (status.code(), pauses.next()) {
                 (Code::NotFound | Code::OutOfRange | Code::DataLoss, _) => &rest[index..=index],
-                (_, None) => &wanted[runs.len()..],
+                (Code::DeadlineExceeded, _) | (_, None) => &wanted[runs.len()..],
                 (_, Some(pause)) => {
                     tokio::time::sleep(Duration::from_millis(pause)).await;
                     continue;
