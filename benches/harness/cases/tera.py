@@ -9,7 +9,9 @@ from harness import lines, outputs, report
 from harness.cache import scratch
 from harness.cases import Plan
 from harness.peers import hadoop
-from harness.race import Race, warm_up
+from harness.process import Failure
+from harness.race import Job, Race, warm_up
+from harness.ryarn import Ryarn, counter
 
 RECORD_BYTES = 100
 WARM_UP_ROWS = 1000
@@ -40,15 +42,32 @@ def two_nodes(plan: Plan) -> Iterator[report.Row]:
         plan.ryarn.cluster(nodes=1) as one,
         plan.ryarn.cluster(nodes=2) as two,
     ):
-        jobs = {"one node": one.terasort, "two nodes": two.terasort}
-        for job in jobs.values():
-            warm_up(job, few)
+        jobs: dict[str, Job] = {
+            "one node": one.terasort,
+            "two nodes": partial(_across_nodes, two, compress=False),
+            "compressed": partial(_across_nodes, two, compress=True),
+        }
+        warm_up(one.terasort, few)
+        warm_up(two.terasort, few)
         race = Race(source, outputs.in_order)
         race.run(jobs, plan.runs)
     work = f"terasort, {report.amount(plan.size)}, two nodes"
     yield report.cost(
         work, race.medians["two nodes"], "one node", race.medians["one node"], at_most=1.5
     )
+    yield report.speedup(
+        f"{work}, shuffle compressed",
+        race.medians["compressed"],
+        "not compressed",
+        race.medians["two nodes"],
+        at_least=None,
+    )
+
+
+def _across_nodes(client: Ryarn, source: Path, output: Path, compress: bool) -> None:
+    job = client.mr("terasort", f"-Dmapreduce.map.output.compress={compress}", source, output)
+    if counter(job, "Bytes fetched from other nodes") == 0:
+        raise Failure("terasort on two nodes fetched nothing over the network")
 
 
 @contextmanager
