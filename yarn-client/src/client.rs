@@ -18,6 +18,9 @@ use crate::{Error, Upload};
 /// How long a ResourceManager that has answered before may take to come back.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 
+/// How often the uploads of one submission may be cut off.
+const MAX_RESTARTS: u32 = 3;
+
 /// One user's connection to a cluster.
 pub struct Client {
     service: ClientServiceClient<Channel>,
@@ -50,15 +53,23 @@ impl Client {
     pub async fn new_application(&self, uploads: &[Upload]) -> Result<ApplicationId, Error> {
         let request =
             NewApplicationRequest { uploads: uploads.iter().map(|file| file.hash.clone()).collect() };
-        let answer = self
-            .call(request, |mut service, request| async move { service.new_application(request).await })
-            .await?;
-        for hash in &answer.missing_uploads {
-            if let Some(upload) = uploads.iter().find(|upload| upload.hash == *hash) {
-                self.upload(upload).await?;
+        let mut restarts = 0..MAX_RESTARTS;
+        'anew: loop {
+            let answer = self
+                .call(request.clone(), |mut service, request| async move {
+                    service.new_application(request).await
+                })
+                .await?;
+            for hash in &answer.missing_uploads {
+                let Some(upload) = uploads.iter().find(|upload| upload.hash == *hash) else { continue };
+                match self.upload(upload).await {
+                    // A ResourceManager that restarts forgets the id too.
+                    Err(Error::Unreachable(_)) if restarts.next().is_some() => continue 'anew,
+                    outcome => outcome?,
+                }
             }
+            return Ok(required(answer.id, "id")?);
         }
-        Ok(required(answer.id, "id")?)
     }
 
     /// Sends a file, whether or not the cluster has it.

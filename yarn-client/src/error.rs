@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use ryarn_proto::channel::describe;
+use ryarn_proto::channel::{describe, is_connection_loss};
 use tonic::{Code, Status};
 
 /// Why work did not succeed, in words for the user.
@@ -43,11 +43,4 @@ impl From<Status> for Error {
             _ => Self::Refused(cause),
         }
     }
-}
-
-/// Whether the peer gave no answer, so that the same call may succeed later.
-pub(crate) fn is_connection_loss(status: &Status) -> bool {
-    // A connection that breaks during a call can have any code, but only local errors have a source.
-    matches!(status.code(), Code::Unavailable | Code::Cancelled)
-        || std::error::Error::source(status).is_some()
 }

@@ -2,13 +2,13 @@
 
 use std::future::pending;
 
+use ryarn_proto::channel::is_connection_loss;
 use ryarn_proto::{Application, ApplicationId, ApplicationState, FinalStatus};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 use tonic::Streaming;
 
 use crate::client::PATIENCE;
-use crate::error::is_connection_loss;
 use crate::progress::Progress;
 use crate::retry::FIRST_PAUSE;
 use crate::{Client, Error, Interrupts, note};

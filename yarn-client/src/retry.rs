@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
+use ryarn_proto::channel::is_connection_loss;
 use tokio::time::{Instant, sleep, timeout};
 use tonic::Status;
-
-use crate::error::is_connection_loss;
 
 /// A frozen daemon still accepts connections, so only silence gives it away.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);

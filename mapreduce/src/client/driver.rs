@@ -10,7 +10,7 @@ use ryarn_client::{Client, Cluster, Error, Interrupts, note};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
-use super::staging::FreePath;
+use super::staging::{FreePath, discard};
 use super::submit::{Shipped, submit};
 use super::{JobOptions, Planned, Programs, Request};
 use crate::{Counters, Job};
@@ -33,6 +33,7 @@ struct Session {
     shipped: Shipped,
     client: Client,
     runtime: Runtime,
+    embedded: bool,
 }
 
 /// A place for one job's output that the next job reads. It is removed when this is dropped.
@@ -117,7 +118,7 @@ impl<'a> Driver<'a> {
         if let Some(find_cluster) = self.find_cluster.take() {
             self.session = Some(Session::open(&self.programs, find_cluster, detach)?);
         }
-        let Session { shipped, client, runtime } =
+        let Session { shipped, client, runtime, embedded } =
             self.session.as_ref().context("the cluster is not usable")?;
         if !self.submitted {
             for (key, known) in planned.settings.near_misses() {
@@ -135,7 +136,7 @@ impl<'a> Driver<'a> {
             }
         })?;
         // From here on, the application removes it.
-        let _ = staging.keep();
+        let staging = staging.keep();
         self.submitted = true;
         note(&format!("Submitted {name} as {id}: {summary}."));
 
@@ -143,7 +144,13 @@ impl<'a> Driver<'a> {
         if detach {
             writeln!(std::io::stdout(), "{id}")?;
         } else {
-            let application = runtime.block_on(client.follow(id, Some(&mut interrupts)))?;
+            let application =
+                runtime.block_on(client.follow(id, Some(&mut interrupts))).inspect_err(|error| {
+                    // A full disk, or the death of an embedded cluster, may have stopped its clean-up.
+                    if matches!(error, Error::Failed(_)) || *embedded {
+                        discard(&staging);
+                    }
+                })?;
             counters.add_all(application.report.unwrap_or_default().counters);
         }
         Ok(counters)
@@ -162,6 +169,6 @@ impl Session {
         );
         note(&format!("Using {}.", cluster.description));
         let client = runtime.block_on(async { Client::open(&cluster.config_path) })?;
-        Ok(Self { shipped, client, runtime })
+        Ok(Self { shipped, client, runtime, embedded: cluster.embedded })
     }
 }

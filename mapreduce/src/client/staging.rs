@@ -40,3 +40,10 @@ impl FreePath {
         made.with_context(|| self.unwritable())
     }
 }
+
+/// Removes a staging folder, if it is still there. It is moved first, so that a master that still lives cannot
+/// publish half of it.
+pub(super) fn discard(staging: &Path) {
+    let moved = staging.with_added_extension("discarded");
+    let _ = std::fs::rename(staging, &moved).and_then(|()| std::fs::remove_dir_all(moved));
+}

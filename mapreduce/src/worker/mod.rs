@@ -100,6 +100,8 @@ async fn serve(jobs: Vec<Job>) -> Result<ExitCode> {
         };
         match outcome {
             Ok(done) => outbox.send(News::Done(done)).await?,
+            // Only the node can tell whether its disk is to blame, and it looks when a container fails.
+            Err(error) if is_out_of_space(&error) => return Err(error),
             Err(error) => {
                 // The master logs the cause, and shows this process's stderr below it.
                 let _ = outbox.send(News::Failed(failure(&error))).await;
@@ -169,6 +171,11 @@ impl Outbox {
 
 fn cause_of(error: &Error) -> String {
     format!("{error:#}").chars().take(4000).collect()
+}
+
+fn is_out_of_space(error: &Error) -> bool {
+    let causes = error.chain().filter_map(|cause| cause.downcast_ref::<std::io::Error>());
+    causes.map(std::io::Error::kind).any(|kind| kind == std::io::ErrorKind::StorageFull)
 }
 
 fn failure(error: &Error) -> Failed {

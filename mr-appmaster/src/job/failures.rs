@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use ryarn_mapreduce::wire::Failed;
-use ryarn_proto::exit_status::{ABORTED, APPLICATION_ENDED, KILLED_BY_RESOURCEMANAGER, OVER_MEMORY};
+use ryarn_proto::exit_status::{
+    ABORTED, APPLICATION_ENDED, DISKS_FAILED, KILLED_BY_RESOURCEMANAGER, OVER_MEMORY,
+};
 use ryarn_proto::{Completion, ContainerId};
 
 use super::nodes::NodeIndex;
@@ -34,7 +36,8 @@ impl Job {
         // A container that was given back has been accounted for.
         let Some(worker) = self.workers.get_mut(&container) else { return self.show_stderr(completion) };
         match (&mut worker.state, completion.exit_status) {
-            (State::Running(_), ABORTED) | (_, KILLED_BY_RESOURCEMANAGER | APPLICATION_ENDED) => {
+            (State::Running(_), ABORTED)
+            | (_, DISKS_FAILED | KILLED_BY_RESOURCEMANAGER | APPLICATION_ENDED) => {
                 self.kill(container, &describe(completion));
             }
             (State::Starting(start), status) => {

@@ -3,6 +3,7 @@
 use std::pin::Pin;
 use std::time::Duration;
 
+use ryarn_proto::channel::is_connection_loss;
 use ryarn_proto::channel::{Channel, describe};
 use ryarn_proto::master_service_client::MasterServiceClient;
 use ryarn_proto::{FromMaster, ToMaster};
@@ -13,7 +14,6 @@ use tonic::{Code, Status, Streaming};
 
 use super::PATIENCE;
 use super::ledger::Ledger;
-use crate::error::is_connection_loss;
 use crate::retry::{FIRST_PAUSE, until_answered};
 
 /// Time enough for the live nodes to tell a restarted ResourceManager of their containers.

@@ -1,5 +1,5 @@
 use ryarn_proto::Empty;
-use ryarn_proto::exit_status::{ABORTED, KILLED_BY_RESOURCEMANAGER, OVER_MEMORY};
+use ryarn_proto::exit_status::{ABORTED, DISKS_FAILED, KILLED_BY_RESOURCEMANAGER, OVER_MEMORY};
 
 use super::*;
 use crate::job::failures::MAX_FAILED_LAUNCHES;
@@ -29,6 +29,16 @@ fn a_workers_last_words_count_even_if_its_exit_is_heard_first() {
     cluster.exit(worker, 1);
     cluster.fail(worker, Failed { permanent: true, ..panicked() });
     assert!(cluster.failure().contains("it panicked"));
+}
+
+#[test]
+fn a_nodes_full_disk_costs_no_attempt() {
+    let mut cluster = Cluster::new(Plan { max_map_attempts: 1, ..plan(1, 1) });
+    let worker = cluster.start(Map, "a");
+    cluster.worker(worker, WorkerEvent::Disconnected);
+    cluster.exit(worker, DISKS_FAILED);
+    cluster.start(Map, "b");
+    assert_eq!((cluster.counter("Killed map tasks"), &cluster.end), (1, &None));
 }
 
 #[test]
