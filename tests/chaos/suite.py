@@ -88,7 +88,9 @@ async def run_suite(args: argparse.Namespace, work: Path, kept: Path) -> list[Ou
         return [reference]
     seeds = range(args.seed, args.seed + args.runs)
     orders = [replace(order, seed=seed, expected=reference.digests) for seed in seeds]
-    return await asyncio.gather(*(run(f"seed-{order.seed}", order) for order in orders))
+    async with asyncio.TaskGroup() as group:
+        runs = [group.create_task(run(f"seed-{order.seed}", order)) for order in orders]
+    return [finished.result() for finished in runs]
 
 
 def summarize(outcomes: list[Outcome]) -> bool:
