@@ -12,13 +12,14 @@ from functools import partial
 from pathlib import Path
 
 from harness import corpora, lines, report, ryarn
-from harness.cases import Plan, idle, large_sort, latency, tera, text
+from harness.cases import Plan, disk, idle, large_sort, latency, restart, stragglers, tera, text
 from harness.peers import CORES
 from harness.process import Failure
 
 PEERS = ("duckdb", "gnu", "spark", "hadoop")
 
 CASES: dict[str, Callable[[Plan], Iterator[report.Row]]] = {
+    "disk": disk.write_and_sync,
     "sort-random": partial(text.sort, label="random", data=lines.random, peers=PEERS),
     "sort-prefix": partial(text.sort, label="common prefix", data=lines.common_prefix),
     "sort-duplicates": partial(text.sort, label="many duplicates", data=lines.duplicates),
@@ -30,6 +31,9 @@ CASES: dict[str, Callable[[Plan], Iterator[report.Row]]] = {
     "terasort": tera.one_node,
     "terasort-two-nodes": tera.two_nodes,
     "one-line": latency.one_line,
+    "straggler": stragglers.one_slow_attempt,
+    "no-straggler": stragglers.no_straggler,
+    "restart": restart.long_history,
     "idle": idle.daemons,
     "large-random": large_sort.random,
     "large-hot-key": large_sort.hot_key,
