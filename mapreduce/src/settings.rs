@@ -173,7 +173,7 @@ pub(crate) struct Tuning {
     pub parallel_copies: usize,
     pub compress_shuffle: bool,
     pub output_codec: Option<Codec>,
-    /// A record is in memory up to three times at once, so it may take a quarter of a task's.
+    /// A record is in memory several times at once, so it may take a fifth of a task's.
     pub record_limit: usize,
 }
 
@@ -216,7 +216,7 @@ impl Tuning {
             parallel_copies: settings.number(PARALLEL_COPIES, 1..=1000)?.unwrap_or(5),
             compress_shuffle: settings.flag(COMPRESS_SHUFFLE, false)?,
             output_codec: settings.flag(COMPRESS_OUTPUT, false)?.then_some(codec),
-            record_limit: (map_mib.min(reduce_size.memory_mib).min(4096) << 18) as usize,
+            record_limit: (map_mib.min(reduce_size.memory_mib).min(4096) << 20) as usize / 5,
             map_size,
             reduce_size,
         })

@@ -9,9 +9,10 @@
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use ryarn_mapreduce::wire::journal_entry::Fact;
@@ -117,7 +118,20 @@ impl Staging {
         }
         let marker = sealed.join(SUCCESS);
         File::create(&marker).map_err(failed_to("create", &marker))?;
+        self.apply_clients_umask(&sealed).map_err(failed_to("set the modes in", &sealed))?;
         sync_folder(&sealed)
+    }
+
+    /// Containers have the node's umask. The staging folder's mode shows the submitter's.
+    fn apply_clients_umask(&self, folder: &Path) -> io::Result<()> {
+        let mode = fs::metadata(&self.root)?.permissions();
+        if fs::metadata(folder)?.permissions() == mode {
+            return Ok(());
+        }
+        for file in fs::read_dir(folder)? {
+            fs::set_permissions(file?.path(), Permissions::from_mode(mode.mode() & 0o666))?;
+        }
+        fs::set_permissions(folder, mode)
     }
 
     /// Carries out the recorded decision, from wherever this master or an earlier one had got to.

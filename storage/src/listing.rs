@@ -1,5 +1,6 @@
 //! Finding the files that a path or glob names.
 
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, Metadata};
 use std::io;
@@ -8,6 +9,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::failed_to;
+
+const MAX_ALTERNATIVES: usize = 100_000;
 
 /// A file, with enough to notice that it was changed or replaced.
 #[derive(Clone, Debug, PartialEq)]
@@ -61,27 +64,63 @@ fn visible_names(folder: &Path) -> io::Result<Vec<OsString>> {
 }
 
 fn expand(pattern: &Path) -> io::Result<Vec<PathBuf>> {
-    let mut matches = vec![PathBuf::new()];
-    for component in pattern {
-        if component == "**" {
-            let why = "has `**`; name the folder instead, which is read with all its subfolders";
-            return Err(io::Error::new(io::ErrorKind::InvalidInput, format!("{} {why}", pattern.display())));
+    let refuse =
+        |why: &str| io::Error::new(io::ErrorKind::InvalidInput, format!("{} {why}", pattern.display()));
+    let base = pattern.ancestors().find(|folder| folder.exists()).unwrap_or(Path::new(""));
+    let mut patterns = vec![pattern.strip_prefix(base).unwrap_or(pattern).as_os_str().as_bytes().to_vec()];
+    let mut found = BTreeSet::new();
+    for _ in 0..MAX_ALTERNATIVES {
+        let Some(pattern) = patterns.pop() else { return Ok(found.into_iter().collect()) };
+        if let Some(alternatives) = alternatives(&pattern) {
+            patterns.extend(alternatives);
+            continue;
         }
-        let mut deeper = Vec::new();
-        for parent in matches {
-            let literal = parent.join(component);
-            if literal.exists() {
-                deeper.push(literal);
-            } else if has_wildcards(component) && parent.is_dir() {
-                let glob = globset::Glob::new(&component.to_string_lossy()).map_err(io::Error::other)?;
-                let glob = glob.compile_matcher();
-                let names = visible_names(&parent)?.into_iter().filter(|name| glob.is_match(name));
-                deeper.extend(names.map(|name| parent.join(name)));
+        let mut matches = vec![base.to_owned()];
+        for component in Path::new(OsStr::from_bytes(&pattern)).iter().filter(|&component| component != "/") {
+            let text = component.to_string_lossy().replace("[^", "[!");
+            if text.contains("**") {
+                return Err(refuse(
+                    "has `**`; name the folder instead, which is read with all its subfolders",
+                ));
             }
+            let glob = glob::Pattern::new(&text);
+            let mut deeper = Vec::new();
+            for parent in matches {
+                let literal = parent.join(component);
+                if literal.exists() {
+                    deeper.push(literal);
+                } else if has_wildcards(component) && parent.is_dir() {
+                    let glob =
+                        glob.as_ref().map_err(|error| refuse(&format!("is not a glob: {}", error.msg)))?;
+                    let names = visible_names(&parent)?
+                        .into_iter()
+                        .filter(|name| glob.matches(&name.to_string_lossy()));
+                    deeper.extend(names.map(|name| parent.join(name)));
+                }
+            }
+            matches = deeper;
         }
-        matches = deeper;
+        found.extend(matches);
     }
-    Ok(matches)
+    Err(refuse(&format!("has over {MAX_ALTERNATIVES} alternatives; use `*`, or name a folder")))
+}
+
+/// The patterns that the first innermost `{a,b}` stands for, if there is one.
+fn alternatives(pattern: &[u8]) -> Option<Vec<Vec<u8>>> {
+    let mut open = None;
+    for (at, byte) in pattern.iter().enumerate() {
+        match (byte, open) {
+            (b'{', _) => open = Some(at),
+            (b'}', Some(start)) => {
+                let choices = pattern[start + 1..at].split(|&byte| byte == b',');
+                return Some(
+                    choices.map(|choice| [&pattern[..start], choice, &pattern[at + 1..]].concat()).collect(),
+                );
+            }
+            _ => {}
+        }
+    }
+    None
 }
 
 /// `above` identifies the folders that are being walked, since a link may lead back into one.
@@ -137,6 +176,14 @@ mod tests {
         assert_eq!(listed(&root, "d?/*.{txt,csv}").unwrap(), ["d1/a.txt", "d2/c.txt"]);
         assert_eq!(listed(&root, "[x]/*.txt").unwrap(), ["[x]/a.txt"]);
         assert!(listed(&root, "*.gz").unwrap_err().to_string().contains("matches no file"));
+    }
+
+    #[test]
+    fn globs_match_characters_and_braces_span_folders() {
+        let root = tree(&["g/a", "g/é", "g/_x", "g/ab", "h/b"]);
+        assert_eq!(listed(&root, "g/?").unwrap(), ["g/a", "g/é"]);
+        assert_eq!(listed(&root, "g/[^a]").unwrap(), ["g/é"]);
+        assert_eq!(listed(&root, "{h/b,g/{_x,a{,b}}}").unwrap(), ["g/_x", "g/a", "g/ab", "h/b"]);
     }
 
     #[test]

@@ -78,6 +78,7 @@ fn a_cluster_that_is_killed_outright_leaves_no_process_and_no_scratch() {
     let cluster = sandbox.read(&format!("/proc/{0}/task/{0}/children", client.trim()));
     kill(Pid::from_raw(cluster.trim().parse().unwrap()), Signal::SIGKILL).unwrap();
     job.finish().exits(4).says("has died");
+    assert_eq!(sandbox.list("."), ["in"]);
     assert_eq!((sandbox.processes(), sandbox.list("../tmp")), (Vec::new(), Vec::new()));
 }
 

@@ -1,10 +1,11 @@
 //! Built-in jobs and authors' programs, from the command line.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use nix::sys::signal::Signal;
 
-use crate::harness::{Finished, Sandbox};
+use crate::harness::{Finished, Process, Sandbox};
 
 /// A program from `examples/` or `tests/jobs/`, which `cargo test` builds.
 pub fn example(name: &str) -> String {
@@ -154,13 +155,25 @@ fn the_examples_rank_and_join() {
 }
 
 #[test]
+fn output_has_the_submitters_umask_and_not_the_nodes() {
+    let cluster = Sandbox::with_cluster(1);
+    cluster.write("in", "secret\n");
+    let script = "umask 027; exec \"$0\" mr sort in out";
+    Process::spawn(&mut cluster.program("sh", &["-c", script, env!("CARGO_BIN_EXE_ryarn")]))
+        .finish()
+        .succeeds();
+    let modes = ["out", "out/part-r-00000"].map(|name| cluster.path(name).metadata().unwrap().mode() & 0o777);
+    assert_eq!(modes, [0o750, 0o640]);
+}
+
+#[test]
 fn tasks_see_a_side_archive_unpacked() {
     let sandbox = Sandbox::new();
     sandbox.write("inner/word", "packed");
     sandbox.write("in", "unpacked inner/word\n");
     assert!(sandbox.program("tar", &["czf", "side.tar.gz", "inner"]).status().unwrap().success());
     let mut command = sandbox.command(&["mr", "exec", &example("scripted"), "in", "out"]);
-    crate::harness::Process::spawn(command.env("ARCHIVE", "side.tar.gz")).finish().succeeds();
+    Process::spawn(command.env("ARCHIVE", "side.tar.gz")).finish().succeeds();
     assert_eq!(text(&sandbox, "out"), "packed\t1\n");
 }
 

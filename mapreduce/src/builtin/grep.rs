@@ -5,14 +5,16 @@ use std::cmp::Reverse;
 use super::java_pattern::JavaPattern;
 use crate::{
     Binary, BinaryRecords, Driver, Emit, Job, Mapper, Output, Record, Reducer, Request, Result, Text, Values,
+    permanent,
 };
 
 const SEARCH: &str = "grep-search";
 const RANK: &str = "grep-sort";
+const GROUP: &str = "mapreduce.mapper.regex.group";
 const PATTERN: &str = "mapreduce.mapper.regex";
 
 pub fn drive(driver: &mut Driver, pattern: &str) -> Result<()> {
-    JavaPattern::new(pattern)?;
+    JavaPattern::new(pattern, 0)?;
     let (inputs, output) = driver.inputs_and_output()?;
     let counts = driver.intermediate(&output)?;
     driver.run(SEARCH, Request::files(inputs).set(PATTERN, pattern), &counts)?;
@@ -20,9 +22,16 @@ pub fn drive(driver: &mut Driver, pattern: &str) -> Result<()> {
 }
 
 pub fn search() -> Job {
-    Job::map(SEARCH, |task| JavaPattern::new(task.settings().text(PATTERN).unwrap_or_default()).map(Matches))
-        .combine(|total, count| *total += count)
-        .reduce(|_| Ok(Totals))
+    Job::map(SEARCH, |task| {
+        let settings = task.settings();
+        let pattern = JavaPattern::new(
+            settings.text(PATTERN).unwrap_or_default(),
+            settings.get(GROUP).map_err(permanent)?.unwrap_or(0),
+        );
+        pattern.map(Matches).map_err(permanent)
+    })
+    .combine(|total, count| *total += count)
+    .reduce(|_| Ok(Totals))
 }
 
 pub fn rank() -> Job {

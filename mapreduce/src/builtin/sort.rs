@@ -5,10 +5,7 @@ use crate::{Emit, Job, Mapper, Output, Record, Reducer, Result, Text, Values};
 pub const NAME: &str = "sort";
 
 pub fn job() -> Job {
-    Job::map(NAME, |_| Ok(Sort))
-        .total_order()
-        .if_no_reducers(|line, (), out| out.write(Text(line)))
-        .reduce(|_| Ok(Sort))
+    Job::map(NAME, |_| Ok(Sort)).total_order().reduce(|_| Ok(Sort))
 }
 
 struct Sort;

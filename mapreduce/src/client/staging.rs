@@ -20,7 +20,9 @@ impl FreePath {
             Err(error) if error.kind() == ErrorKind::NotFound && free.0.file_name().is_some() => {}
             Err(error) => return Err(error).with_context(|| free.unwritable()),
         }
-        let writable = access(free.nearest_folder(), AccessFlags::W_OK | AccessFlags::X_OK);
+        // Syncing the folder, once the output is in it, takes the right to read it.
+        let writable =
+            access(free.nearest_folder(), AccessFlags::R_OK | AccessFlags::W_OK | AccessFlags::X_OK);
         writable.map_err(std::io::Error::from).with_context(|| free.unwritable())?;
         Ok(free)
     }
@@ -30,7 +32,7 @@ impl FreePath {
     }
 
     fn unwritable(&self) -> String {
-        format!("cannot write the output {}; choose a folder that you can write to", self.0.display())
+        format!("cannot write the output {}; choose a folder that you can read and write", self.0.display())
     }
 
     /// Makes a folder on the same file system, which input listings pass over.

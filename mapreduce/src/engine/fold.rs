@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use anyhow::{Context, Result};
 
-use super::run::Relation;
+use super::run::{BLOCK_BYTES, Relation};
 use super::run_writer::RunWriter;
 use crate::datum::decode_whole;
 use crate::failure::contain;
@@ -81,6 +81,10 @@ where
             (self.fold)(sum, decode_whole(&mut self.value)?);
         } else {
             self.flush(writer)?;
+            // One more copy of a huge key could break the memory limit, and a combiner need not run.
+            if key.len() > BLOCK_BYTES {
+                return NoFold.push(writer, relation, key, value);
+            }
             self.held = Some(relation);
             key.clone_into(&mut self.key);
             value.clone_into(&mut self.value);

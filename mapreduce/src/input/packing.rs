@@ -2,13 +2,17 @@
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
+use encoding_rs::Encoding;
 
 use crate::codec::Codec;
 
-const HEAD_LENGTH: u64 = 64;
+const HEAD_LENGTH: u64 = 512;
+/// Where a tar file has its mark.
+const TAR_MARK: Range<usize> = 257..263;
 
 type Marks = &'static [&'static [u8]];
 
@@ -38,7 +42,7 @@ const FOREIGN: &[(&str, &[&str], Marks)] = &[
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Packing {
     None,
-    Utf16,
+    Utf16(&'static Encoding),
     Compressed(Codec),
 }
 
@@ -54,15 +58,21 @@ impl Packing {
     pub fn of(path: Option<&Path>, head: &[u8], is_text: bool) -> Result<Self> {
         let suffix = path.and_then(Path::extension).unwrap_or_default().to_string_lossy().to_lowercase();
         let head = if is_text { head } else { &[] };
-        // Some of the marks are letters, which text may start with too.
-        let is_binary = head.iter().any(|byte| matches!(byte, 0..=8 | 0x0e..=0x1a | 0x1c..=0x1f));
+        // Some of the marks are letters, which text may start with too. Hive separates fields with 1 to 3.
+        let is_binary = head.iter().any(|byte| matches!(byte, 0 | 4..=8 | 0x0e..=0x1a | 0x1c..=0x1f));
+        let is_utf8 = str::from_utf8(head).err().is_none_or(|error| error.error_len().is_none());
+        let is_zlib = |first: u8, second: u8| {
+            first & 0x8f == 8 && second & 0x20 == 0 && u16::from_be_bytes([first, second]).is_multiple_of(31)
+        };
         let codec = match (head, suffix.as_str()) {
             ([0x1f, 0x8b, ..], _) => Some(Codec::Gzip),
             ([0x28, 0xb5, 0x2f, 0xfd, ..], _) => Some(Codec::Zstd),
             ([0x50..=0x5f, 0x2a, 0x4d, 0x18, ..], _) => Some(Codec::Zstd),
             ([b'B', b'Z', b'h', _, b'1', b'A', b'Y', b'&', b'S', b'Y', ..], _) => Some(Codec::Bzip2),
             ([b'B', b'Z', b'h', _, 0x17, ..], _) => Some(Codec::Bzip2),
-            ([0x78, 0x01 | 0x5e | 0x9c | 0xda, ..], _) if is_binary => Some(Codec::Deflate),
+            (&[first, second, ..], _) if is_binary && !is_utf8 && is_zlib(first, second) => {
+                Some(Codec::Deflate)
+            }
             (_, "gz" | "gzip") => Some(Codec::Gzip),
             (_, "deflate") => Some(Codec::Deflate),
             (_, "bz2") => Some(Codec::Bzip2),
@@ -71,16 +81,23 @@ impl Packing {
         };
         let by_mark =
             FOREIGN.iter().find(|(.., marks)| is_binary && marks.iter().any(|mark| head.starts_with(mark)));
-        let by_suffix =
-            || FOREIGN.iter().find(|(_, suffixes, _)| is_text && suffixes.contains(&suffix.as_str()));
+        let by_suffix = || {
+            FOREIGN.iter().find(|(_, suffixes, _)| {
+                (!is_text || is_binary || !is_utf8) && suffixes.contains(&suffix.as_str())
+            })
+        };
         if let Some((name, ..)) = by_mark.or_else(by_suffix) {
             bail!(
                 "it is in the {name} format; convert it to UTF-8 text, plain or in gzip, deflate, bzip2 or zstd"
             );
         }
+        if matches!(head.get(TAR_MARK), Some(b"ustar\0" | b"ustar ")) && is_binary {
+            bail!("it is a tar archive; unpack it, and name the folder");
+        }
         Ok(match (codec, head) {
             (Some(codec), _) => Self::Compressed(codec),
-            (None, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) => Self::Utf16,
+            (None, [0xff, 0xfe, ..]) => Self::Utf16(encoding_rs::UTF_16LE),
+            (None, [0xfe, 0xff, ..]) => Self::Utf16(encoding_rs::UTF_16BE),
             (None, _) => Self::None,
         })
     }
@@ -102,17 +119,18 @@ mod tests {
 
     #[test]
     fn text_that_starts_like_a_format_is_text() {
-        for head in ["ORCHESTRA\n", "PAR1 of 2\n", "SEQUENCE", "BZh9 hello world", "x^2 + 1\n"] {
-            assert_eq!(packing("a.txt", head.as_bytes()).unwrap(), Packing::None, "{head}");
+        for head in ["ORCHESTRA\n", "PAR1 of 2\n", "SEQUENCE", "BZh9 hello world", "x^2 + 1\n", "ORCL\x01a"] {
+            assert_eq!(packing("loja.com.br", head.as_bytes()).unwrap(), Packing::None, "{head}");
         }
     }
 
     #[test]
     fn foreign_formats_are_refused_by_name() {
-        let cases: [(&str, &[u8], &str); 4] = [
+        let cases: [(&str, &[u8], &str); 5] = [
             ("part-0", b"PAR1\x15\x04", "Parquet"),
             ("data", b"ORC\n\x06\x12\x04", "ORC"),
-            ("a.SNAPPY", b"abc", "Snappy"),
+            ("a.SNAPPY", b"\0\0\0\x03", "Snappy"),
+            ("a", &[&[0; 257][..], b"ustar  \0"].concat(), "tar archive"),
             ("misnamed.gz", b"\xfd7zXZ\0\0", "xz"),
         ];
         for (file, head, name) in cases {
@@ -121,7 +139,8 @@ mod tests {
     }
 
     #[test]
-    fn binary_records_may_start_with_any_bytes() {
+    fn binary_records_may_start_with_any_bytes_so_their_suffix_decides() {
+        assert!(Packing::of(Some(Path::new("part-m-0.xz")), b"", false).is_err());
         assert_eq!(Packing::of(Some(Path::new("part-m-0")), b"\x1f\x8b\x08", false).unwrap(), Packing::None);
     }
 }

@@ -10,6 +10,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Context, Error, Result, anyhow, bail};
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use ryarn_storage::FileInfo;
 
 use super::packing::{Packing, read_head};
@@ -121,6 +122,10 @@ impl<'a> PieceReader<'a> {
                 let cause = anyhow!("the file ends {} bytes into a record", held - used);
                 return Err(damaged(path, offset + used as u64, cause));
             }
+            // The whole piece lies inside a record of an earlier one.
+            if skip_first && self.records.is_empty() && offset + held as u64 > owned.end {
+                break;
+            }
             if held - used > self.record_limit {
                 let cause = too_large("a record", self.record_limit);
                 return Err(cause.context(format!("{} at offset {}", path.display(), offset + used as u64)));
@@ -162,7 +167,9 @@ fn unpack<'a>(path: &Path, file: Counted<'a>, is_text: bool) -> Result<Box<dyn R
     }
     match packing {
         Packing::None => Ok(stream),
-        Packing::Utf16 => Ok(Box::new(encoding_rs_io::DecodeReaderBytes::new(stream))),
+        Packing::Utf16(encoding) => {
+            Ok(Box::new(DecodeReaderBytesBuilder::new().encoding(Some(encoding)).build(stream)))
+        }
         Packing::Compressed(_) => bail!("it is compressed twice; take one layer off"),
     }
 }
@@ -194,7 +201,7 @@ fn check_unchanged(file: &File, path: &Path, piece: &Piece) -> Result<()> {
 
 pub(crate) fn too_large(what: &str, limit: usize) -> Error {
     permanent(anyhow!(
-        "{what} is longer than {} MiB, a quarter of a task's memory; raise {MAP_MEMORY} and {REDUCE_MEMORY}",
+        "{what} is longer than {} MiB, a fifth of a task's memory; raise {MAP_MEMORY} and {REDUCE_MEMORY}",
         limit >> 20
     ))
 }

@@ -74,6 +74,7 @@ fn utf16_gives_what_its_utf8_twin_gives() {
     for bytes_of in [u16::to_le_bytes, u16::to_be_bytes] {
         let bytes: Vec<u8> = [0xfeff].into_iter().chain(text.encode_utf16()).flat_map(bytes_of).collect();
         assert_eq!(echoed("in", &bytes), echoed("in", text.as_bytes()));
+        assert_eq!(echoed("in", &bytes[..2]), "");
         assert_eq!(echoed("in.gz", &compressed(Codec::Gzip, &bytes)), echoed("in", text.as_bytes()));
     }
 }
@@ -127,5 +128,5 @@ fn compressed_output_reads_back() {
 fn a_line_past_the_limit_names_the_setting_to_raise() {
     let settings = [("mapreduce.map.memory.mb", "64".into()), ("mapreduce.job.maps", "1".into())];
     let error = format!("{:#}", run(&echo(), &[("in", &vec![b'x'; 17 << 20])], &settings).unwrap_err());
-    assert!(error.contains("longer than 16 MiB") && error.contains("mapreduce.map.memory.mb"), "{error}");
+    assert!(error.contains("longer than 12 MiB") && error.contains("mapreduce.map.memory.mb"), "{error}");
 }
