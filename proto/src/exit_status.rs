@@ -6,7 +6,8 @@ pub const ABORTED: i32 = -100;
 pub const DISKS_FAILED: i32 = -101;
 /// Used more resident memory than it was granted.
 pub const OVER_MEMORY: i32 = -104;
-/// Stopped by the ResourceManager, or because its NodeManager was shut down.
+/// Stopped by the ResourceManager, stopped because its NodeManager was shut down, or lapsed because its node
+/// registered again without it. The launch is never to blame.
 pub const KILLED_BY_RESOURCEMANAGER: i32 = -106;
 /// Stopped because its application ended.
 pub const APPLICATION_ENDED: i32 = -107;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use ryarn_proto::exit_status::KILLED_BY_RESOURCEMANAGER;
+use ryarn_proto::exit_status::{ABORTED, KILLED_BY_RESOURCEMANAGER};
 use ryarn_proto::{
     ApplicationId, ContainerId, FinalStatus, FromNode, NodeAddress, Registration, Resources, ToNode, Welcome,
     required,
@@ -184,21 +184,25 @@ impl Cluster {
         }
     }
 
-    /// Makes up for messages about a booked container that were lost with the node's previous stream.
+    /// Makes up for messages about a booked container that were lost with the node's previous stream. One
+    /// that the node does not report can never start, so its room is free.
     fn reconcile(&mut self, node: NodeId, id: ContainerId, reported: bool) {
-        match self.scheduler.containers().get(&id).map(|container| &container.status) {
-            Some(Status::Stopping(stop)) => {
+        let Some(container) = self.scheduler.containers().get(&id) else { return };
+        let (exit_status, why) = match (&container.status, reported) {
+            (Status::Stopping(stop), true) => {
                 let stop = stop.clone();
-                self.tell_node(node, |message| message.stops.push(stop));
+                return self.tell_node(node, |message| message.stops.push(stop));
             }
-            Some(Status::Running) if !reported => {
-                self.container_lost(id, "its node did not have it after reconnecting".into());
+            (_, true) => return,
+            (Status::Stopping(stop), false) => (stop.exit_status, stop.diagnostics.as_str()),
+            (Status::Running, false) => {
+                (KILLED_BY_RESOURCEMANAGER, "its node did not have it after reconnecting")
             }
-            Some(Status::Granted) if !reported => {
-                self.container_lost(id, "its node reconnected before it was started".into());
+            (Status::Granted, false) => {
+                (KILLED_BY_RESOURCEMANAGER, "its node reconnected before it was started")
             }
-            _ => {}
-        }
+        };
+        self.container_lost(id, exit_status, why.into());
     }
 
     /// Notes that the node holds files of an application, or has it remove them.
@@ -285,7 +289,7 @@ impl Cluster {
         self.cut_off(node, Presence::Lost);
         self.journal.nodes.insert(node);
         for id in self.scheduler.nodes[node].containers.clone() {
-            self.container_lost(id, why.clone());
+            self.container_lost(id, ABORTED, why.clone());
         }
         let told = self.live.values().filter(|application| self.may_have_used(application, node));
         for attempt in told.map(|application| application.attempt()).collect::<Vec<_>>() {

@@ -10,6 +10,7 @@ use ryarn_mapreduce::wire::to_worker::Order;
 use ryarn_mapreduce::wire::{Assignment, Split};
 use ryarn_mr_appmaster::job::{Attempt, Effect, Event, Job, Kind, Part, WorkerEvent};
 use ryarn_nodemanager::lifecycle::Start;
+use ryarn_proto::exit_status::{ABORTED, KILLED_BY_RESOURCEMANAGER};
 use ryarn_proto::{AttemptId, ContainerId, FinalStatus, Grant, Outcome};
 
 use super::calls::{Calls, Heard};
@@ -190,7 +191,8 @@ impl Master {
         match (call, answer) {
             (Call::Start(..), Answer::Done) => {}
             (Call::Start(start, _), why) => {
-                self.link.ledger.abandon(start.container, format!("its node did not start it: {why:?}"));
+                let exit_status = if why == Answer::Refused { KILLED_BY_RESOURCEMANAGER } else { ABORTED };
+                self.link.ledger.abandon(start.container, exit_status, "its node did not start it".into());
             }
             (Call::RecordDecision(_), Answer::Done) => self.go_to_disk(system, me, Phase::Publishing),
             (_, answer) => system.exit(me, i32::from(answer != Answer::Done)),

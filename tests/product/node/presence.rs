@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 use ryarn_client::Upload;
-use ryarn_proto::exit_status::ABORTED;
+use ryarn_proto::exit_status::{ABORTED, KILLED_BY_RESOURCEMANAGER};
 use tonic::Code;
 
 use super::rig::{Rig, shell};
@@ -78,7 +78,8 @@ fn a_clean_stop_is_no_loss_and_only_unstarted_grants_lapse() {
     assert!(rig.node_becomes("SHUTDOWN").contains("expected back"));
 
     rig.start_node();
-    assert_ends(rig.completion(&mut master, unused.container.unwrap()), ABORTED, "reconnected");
+    let lapsed = rig.completion(&mut master, unused.container.unwrap());
+    assert_ends(lapsed, KILLED_BY_RESOURCEMANAGER, "reconnected");
     assert!(is_alive(&pid));
     assert_ends(rig.release(&mut master, running), ABORTED, "released");
     rig.end(master);

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use ryarn_proto::exit_status::ABORTED;
+use ryarn_proto::exit_status::KILLED_BY_RESOURCEMANAGER;
 use ryarn_proto::{Ask, Completion, ContainerId, FromMaster, Grant, Report, ToMaster};
 
 use super::Event;
@@ -59,9 +59,9 @@ impl Ledger {
     }
 
     /// Ends a container that the ResourceManager will not report by itself.
-    pub fn abandon(&mut self, container: ContainerId, diagnostics: String) {
+    pub fn abandon(&mut self, container: ContainerId, exit_status: i32, diagnostics: String) {
         self.release(container);
-        self.complete(Completion { container: Some(container), exit_status: ABORTED, diagnostics });
+        self.complete(Completion { container: Some(container), exit_status, diagnostics });
     }
 
     pub fn receive(&mut self, message: ToMaster) {
@@ -117,7 +117,8 @@ impl Ledger {
             holding.doubtful = is_absent;
         }
         for id in gone {
-            self.abandon(id, "the container was lost while the ResourceManager was away".into());
+            let why = "the container was lost while the ResourceManager was away";
+            self.abandon(id, KILLED_BY_RESOURCEMANAGER, why.into());
         }
     }
 
@@ -168,6 +169,7 @@ impl Ledger {
 #[cfg(test)]
 mod tests {
     use ryarn_proto::Registered;
+    use ryarn_proto::exit_status::ABORTED;
 
     use super::*;
 
@@ -241,7 +243,7 @@ mod tests {
     fn a_container_ends_once() {
         let mut ledger = Ledger::default();
         ledger.receive(grants(2, &[7]));
-        ledger.abandon(id(7), "no route".into());
+        ledger.abandon(id(7), ABORTED, "no route".into());
         let completions = vec![Completion { container: Some(id(7)), ..Completion::default() }];
         ledger.receive(ToMaster { sequence: 3, completions, ..ToMaster::default() });
         assert!(matches!(&drain(&mut ledger)[..], [Event::Granted(_), Event::Completed(_)]));
@@ -256,7 +258,10 @@ mod tests {
         ledger.receive(registered(&[]));
         assert!(ledger.has_doubts() && drain(&mut ledger).is_empty());
         ledger.receive(registered(&[8]));
-        assert!(matches!(&drain(&mut ledger)[..], [Event::Completed(end)] if end.container == Some(id(7))));
+        let blameless = (Some(id(7)), KILLED_BY_RESOURCEMANAGER);
+        assert!(
+            matches!(&drain(&mut ledger)[..], [Event::Completed(end)] if (end.container, end.exit_status) == blameless)
+        );
         assert!(!ledger.has_doubts());
     }
 }

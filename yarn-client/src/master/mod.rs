@@ -30,12 +30,13 @@ use std::time::Duration;
 use ryarn_proto::channel::{Channel, describe};
 use ryarn_proto::container_env::{MASTER_SECRET, SECRETS_DIR};
 use ryarn_proto::container_service_client::ContainerServiceClient;
+use ryarn_proto::exit_status::{ABORTED, KILLED_BY_RESOURCEMANAGER};
 use ryarn_proto::{
     Ask, AttemptId, Completion, ContainerId, Empty, Grant, Launch, NodeAccess, Outcome, Report, StartRequest,
     required,
 };
 use tokio::task::JoinSet;
-use tonic::Status;
+use tonic::{Code, Status};
 
 use self::ledger::Ledger;
 use self::link::{Link, Service};
@@ -72,8 +73,8 @@ pub struct Master {
     decided: bool,
     ca_certificate: String,
     nodes: HashMap<String, (NodeAccess, Channel)>,
-    /// Calls that start containers. One that fails gives its container and the cause.
-    starts: JoinSet<Result<(), (ContainerId, String)>>,
+    /// Calls that start containers. One that fails gives its container, an exit status and the cause.
+    starts: JoinSet<Result<(), (ContainerId, i32, String)>>,
 }
 
 impl Master {
@@ -137,9 +138,11 @@ impl Master {
                 })
                 .await
             };
-            start
-                .await
-                .map_err(|status| (container, format!("node {node} did not start it: {}", describe(&status))))
+            start.await.map_err(|status| {
+                let has_lapsed = status.code() == Code::FailedPrecondition;
+                let exit_status = if has_lapsed { KILLED_BY_RESOURCEMANAGER } else { ABORTED };
+                (container, exit_status, format!("node {node} did not start it: {}", describe(&status)))
+            })
         });
     }
 
@@ -175,8 +178,8 @@ impl Master {
             tokio::select! {
                 step = self.link.step(&self.service, &mut self.ledger) => step?,
                 Some(start) = self.starts.join_next() => {
-                    if let Ok(Err((container, cause))) = start {
-                        self.ledger.abandon(container, cause);
+                    if let Ok(Err((container, exit_status, cause))) = start {
+                        self.ledger.abandon(container, exit_status, cause);
                     }
                 }
             }

@@ -1,10 +1,11 @@
 //! Nodes with bad disks, nodes that restart, and nodes that come back changed.
 
 use ryarn_proto::ApplicationState::{Failed, Running};
-use ryarn_proto::exit_status::{ABORTED, DISKS_FAILED};
-use ryarn_proto::{Ask, NodeState};
+use ryarn_proto::exit_status::{ABORTED, DISKS_FAILED, KILLED_BY_RESOURCEMANAGER};
+use ryarn_proto::{Ask, FromMaster, NodeState};
 
 use super::world::{EXPIRY, World, node, task};
+use crate::cluster::Event;
 
 const GRACE: u64 = 600_000;
 
@@ -87,8 +88,26 @@ fn an_unstarted_grant_lapses_when_its_node_registers_again() {
     world.connect_node("a");
     world.run();
     let [.., granted, lapsed] = &world.masters[&id.attempt(1)].heard[..] else { panic!() };
-    assert_eq!((lapsed.completions[0].exit_status, world.view(id).running_containers), (ABORTED, 1));
+    assert_eq!(
+        (lapsed.completions[0].exit_status, world.view(id).running_containers),
+        (KILLED_BY_RESOURCEMANAGER, 1)
+    );
     assert_ne!(world.nodes["a"].terms, Some((1, granted.grants[0].registration_number)));
+}
+
+#[test]
+fn a_container_that_was_to_stop_ends_at_once_if_its_node_returns_without_it() {
+    let mut world = World::with([node("a", 4096, 2)]);
+    let id = world.submit(None);
+    world.ask(id, 1, Ask { size: Some(task()), count: 1, ..Ask::default() });
+    world.disconnect_node("a");
+    let releases = vec![id.attempt(1).container(1, 2)];
+    let release = FromMaster { acknowledged: 2, releases, ..FromMaster::default() };
+    world.handle(Event::MasterSaid(id.attempt(1), release)).unwrap();
+    world.connect_node("a");
+    assert_eq!(world.view(id).running_containers, 1);
+    world.run();
+    assert_eq!(world.masters[&id.attempt(1)].heard.last().unwrap().completions[0].exit_status, ABORTED);
 }
 
 #[test]
