@@ -45,9 +45,23 @@ impl Fault {
         Self::DamageMapOutput,
     ];
 
+    pub fn can_strike(self, victim: Role) -> bool {
+        match self {
+            _ if victim == Role::Client => false,
+            Self::Kill
+            | Self::Freeze
+            | Self::BreakConnection
+            | Self::Partition
+            | Self::Isolate
+            | Self::PowerCut => true,
+            _ => victim != Role::ResourceManager,
+        }
+    }
+
     /// Returns the repair that will be needed, if any.
     pub fn strike(self, system: &mut System, victim: Pid) -> Option<Repair> {
         let host = system.host_of(victim);
+        system.checks.losses.struck(self, system.role(victim));
         match (self, host) {
             (Self::Kill, _) => kill(system, victim),
             (Self::Freeze, _) => {
@@ -72,7 +86,7 @@ impl Fault {
             }
             (Self::PowerCut, _) => cut_power(system, host),
             (_, Host::Node(node)) => self.strike_node(system, node),
-            (_, Host::ResourceManager | Host::Clients) => None,
+            (_, Host::ResourceManager | Host::Clients) => unreachable!("{self:?} strikes only nodes"),
         }
     }
 

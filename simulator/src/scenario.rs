@@ -82,24 +82,24 @@ impl Scenario {
             nodes: (0..random.u32(1..=4)).map(|_| node(random)).collect(),
             jobs: (0..pick(random, [1, 1, 2, 3])).map(|_| Arc::new(JobShape::draw(random))).collect(),
             weather: Weather {
-                delays: pick(random, [0, 0, 5, 30]),
-                breaks: pick(random, [0, 0, 0, 10]),
+                delays: pick(random, [0, 0, 10, 40]),
+                breaks: pick(random, [0, 0, 5, 20]),
                 failed_launches: pick(random, [0, 0, 0, 50]),
                 failed_attempts: pick(random, [0, 0, 30, 150]),
                 hung_attempts: pick(random, [0, 0, 0, 60]),
                 slow_attempts: pick(random, [0, 0, 50, 200]),
             },
             faults,
-            strikes: pick(random, [1, 2, 4, 8, 16]),
-            strike_rate: pick(random, [5, 15, 50]),
-            longest_outage: pick(random, [3000, 30_000, 90_000]),
+            strikes: pick(random, [2, 4, 8, 16, 32]),
+            strike_rate: pick(random, [10, 25, 60]),
+            longest_outage: pick(random, [3000, 30_000, 90_000, 90_000]),
         }
     }
 }
 
 impl JobShape {
     fn draw(random: &mut Rng) -> Self {
-        let (maps, task_millis) = (random.u32(..=8), pick(random, [20, 500, 3000]));
+        let (maps, task_millis) = (random.u32(..=12), pick(random, [20, 500, 3000]));
         let size = |random: &mut Rng| Resources::new(pick(random, [512, 512, 1024]), 1000);
         Self {
             submitted_at: random.u64(..3000),

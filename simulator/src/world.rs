@@ -115,15 +115,13 @@ impl<'a> World<'a> {
 
     fn strike(&mut self, suggested: Option<Pid>) {
         let system = &mut self.system;
-        let mut targets = system.living();
-        targets.retain(|&pid| system.role(pid) != Role::Client);
-        let victim = suggested.filter(|pid| targets.contains(pid)).or_else(|| system.random.choice(targets));
-        let (Some(victim), Some(fault)) = (victim, system.random.choice(&self.scenario.faults)) else {
+        let Some(fault) = system.random.choice(&self.scenario.faults).filter(|_| system.now() < STORM) else {
             return;
         };
-        if system.now() >= STORM {
-            return;
-        }
+        let mut targets = system.living();
+        targets.retain(|&pid| fault.can_strike(system.role(pid)));
+        let suggested = suggested.filter(|pid| targets.contains(pid));
+        let Some(victim) = suggested.or_else(|| system.random.choice(targets)) else { return };
         self.trace
             .note(system.now(), format_args!("FAULT {fault:?} strikes {} ({victim:?})", system.role(victim)));
         self.summary.faults += 1;

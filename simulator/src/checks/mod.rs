@@ -1,6 +1,7 @@
 //! What must be true. The programs say what happens, and a check that fails panics.
 
 mod blame;
+mod losses;
 mod outcomes;
 mod output;
 mod room;
@@ -12,13 +13,15 @@ use ryarn_mr_appmaster::job::Effect;
 use ryarn_proto::{ApplicationId, AttemptId, FinalStatus};
 use ryarn_resourcemanager::cluster::Cluster;
 
-use self::{blame::Blame, outcomes::Outcomes, output::Output, room::Room, winners::Winners};
+use self::{blame::Blame, losses::Losses, outcomes::Outcomes, output::Output, room::Room, winners::Winners};
 use crate::Summary;
+use crate::scenario::Weather;
 use crate::system::{Host, JobFiles, Millis, Role, System};
 
 #[derive(Default)]
 pub struct Checks {
     pub blame: Blame,
+    pub losses: Losses,
     pub outcomes: Outcomes,
     pub output: Output,
     pub room: Room,
@@ -26,6 +29,10 @@ pub struct Checks {
 }
 
 impl Checks {
+    pub fn new(weather: Weather) -> Self {
+        Self { losses: Losses::new(weather.delays > 0), ..Self::default() }
+    }
+
     pub fn job_acted(&mut self, master: AttemptId, effect: &Effect, now: Millis) {
         self.winners.job_acted(master, effect);
         self.blame.job_acted(master, effect, now);

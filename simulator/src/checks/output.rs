@@ -18,7 +18,8 @@ impl Output {
         assert!(self.published.insert(id), "{id} is published twice");
         let is_decided = store.applications.get(&id).is_some_and(|it| it.as_ref().is_ok_and(|it| it.decided));
         assert!(is_decided, "{id} is published, and no decision is stored");
-        let parts = Vec::from_iter(job.staging.output().into_iter().flat_map(|files| files.values()));
+        let mut parts = Vec::from_iter(job.staging.output().into_iter().flat_map(|files| files.values()));
+        parts.sort_by_key(|part| part.task);
         assert!(parts.iter().map(|part| part.task).eq(0..job.shape.parts()), "{id} is not whole: {parts:?}");
         assert!(
             parts.iter().all(|part| part.inputs == parts[0].inputs),

@@ -188,7 +188,10 @@ impl ResourceManager {
                     system.checks.room.granted(&message.grants);
                     self.send(system, &Peer::Master(attempt), Message::ToMaster(Box::new(message)));
                 }
-                Effect::DismissNode(name) => self.dismiss(system, &Peer::Node(name), Answer::Unavailable),
+                Effect::DismissNode(name) => {
+                    system.checks.losses.node_dismissed(&name);
+                    self.dismiss(system, &Peer::Node(name), Answer::Unavailable);
+                }
                 Effect::DismissMaster(attempt) => {
                     system.checks.blame.master_dismissed(attempt, system.agenda.now());
                     self.dismiss(system, &Peer::Master(attempt), Answer::Refused);

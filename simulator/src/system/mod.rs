@@ -70,7 +70,7 @@ impl System {
             agenda: Agenda::new(),
             random,
             weather: scenario.weather,
-            checks: Checks::default(),
+            checks: Checks::new(scenario.weather),
             machines: scenario.nodes.iter().cloned().map(Machine::new).collect(),
             jobs: BTreeMap::new(),
             store: Snapshot::default(),

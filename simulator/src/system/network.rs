@@ -63,6 +63,7 @@ impl System {
             None => {}
         }
         self.ping_if_silent(socket);
+        self.ping_if_silent(socket.peer());
         socket
     }
 
