@@ -74,7 +74,7 @@ impl Blame {
         let worker = |attempt| Worker { attempt, progressed_at: now, is_released: false };
         match *effect {
             Effect::Start(ref grant) => {
-                drop(self.workers.insert(grant.container.unwrap_or_default(), worker(None)))
+                self.workers.insert(grant.container.unwrap_or_default(), worker(None));
             }
             Effect::Assign(container, attempt) => {
                 self.workers.insert(container, worker(Some(attempt)));
