@@ -21,22 +21,24 @@ class Race:
 
     source: Path
     digest: Callable[[Path], object]
+    times: dict[str, list[float]] = field(default_factory=dict)
     medians: dict[str, float] = field(default_factory=dict)
     digests: dict[str, object] = field(default_factory=dict)
 
     def run(self, jobs: Mapping[str, Job], runs: int) -> None:
         """Interleaves the jobs' runs, so that a slow spell of the machine falls on all of them."""
-        times: dict[str, list[float]] = {name: [] for name in jobs}
         for _ in range(runs):
             for name, job in jobs.items():
                 with scratch() as folder:
-                    times[name].append(timed(job, self.source, folder / "out"))
+                    seconds = timed(job, self.source, folder / "out")
+                    self.times.setdefault(name, []).append(seconds)
                     if name not in self.digests:
                         self.digests[name] = self.digest(folder / "out")
                         outputs.require_same(self.digests)
-        for name, seconds in times.items():
-            print(f"  {name}: {', '.join(map(report.duration, seconds))}", file=sys.stderr)
-            self.medians[name] = statistics.median(seconds)
+        for name in jobs:
+            times = self.times[name]
+            print(f"  {name}: {', '.join(map(report.duration, times[-runs:]))}", file=sys.stderr)
+            self.medians[name] = statistics.median(times)
 
 
 def timed(job: Job, source: Path, output: Path) -> float:

@@ -12,7 +12,7 @@ use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader};
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
-use std::process::{Child, ChildStdin, Command, Stdio};
+use std::process::{Child, ChildStdin, Command, ExitStatus, Stdio};
 use std::sync::mpsc;
 use std::thread::{self, JoinHandle};
 
@@ -22,13 +22,20 @@ pub use cluster::serve;
 
 /// The hidden subcommand that runs [`serve`].
 pub const SUBCOMMAND: &str = "embedded-cluster";
-const EXIT_UNREACHABLE: i32 = 4;
 
 /// The client's end of an embedded cluster.
 pub struct Embedded {
     lifeline: Option<ChildStdin>,
     config_path: mpsc::Receiver<PathBuf>,
-    watcher: JoinHandle<Vec<PathBuf>>,
+    watcher: JoinHandle<Remains>,
+}
+
+/// What a cluster leaves when its process has ended.
+enum Remains {
+    /// It has cleaned up, but for these logs.
+    Logs(Vec<PathBuf>),
+    /// It was killed, so its containers and its folder are still there.
+    Wreck(ExitStatus, Option<PathBuf>),
 }
 
 impl Embedded {
@@ -57,15 +64,24 @@ impl Embedded {
     /// Stops the cluster, and waits until it and all its processes are gone.
     pub fn finish(self) {
         drop(self.lifeline);
-        for logs in self.watcher.join().unwrap_or_default() {
-            note(&format!("The job's logs are kept in {}", logs.display()));
+        match self.watcher.join() {
+            Ok(Remains::Logs(kept)) => {
+                kept.iter().for_each(|logs| note(&format!("The job's logs are kept in {}", logs.display())));
+            }
+            Ok(Remains::Wreck(status, folder)) => {
+                note(&format!(
+                    "error: the embedded cluster's process has died ({status}); run the job again"
+                ));
+                ryarn_nodemanager::kill_descendants(&[]);
+                let _ = folder.as_deref().map(ryarn_nodemanager::remove_tree);
+            }
+            Err(_) => {}
         }
     }
 }
 
-/// Follows the cluster to its end, and returns the logs that it kept. If it was killed, this ends the command,
-/// which would otherwise wait for it to come back.
-fn watch(mut cluster: Child, ready: &mpsc::Sender<PathBuf>) -> Vec<PathBuf> {
+/// Follows the cluster to its end.
+fn watch(mut cluster: Child, ready: &mpsc::Sender<PathBuf>) -> Remains {
     let mut stdout = BufReader::new(cluster.stdout.take().expect("stdout is piped"));
     let mut paths = std::iter::from_fn(|| {
         let mut bytes = Vec::new();
@@ -79,11 +95,8 @@ fn watch(mut cluster: Child, ready: &mpsc::Sender<PathBuf>) -> Vec<PathBuf> {
     }
     let logs = paths.collect();
     // With 0 or 1, it has cleaned up and said whatever there was to say.
-    if let Some(status) = cluster.wait().ok().filter(|status| !matches!(status.code(), Some(0 | 1))) {
-        note(&format!("error: the embedded cluster's process has died ({status}); run the job again"));
-        ryarn_nodemanager::kill_descendants(&[]);
-        let _ = folder.as_deref().map(ryarn_nodemanager::remove_tree);
-        std::process::exit(EXIT_UNREACHABLE);
+    match cluster.wait().ok().filter(|status| !matches!(status.code(), Some(0 | 1))) {
+        Some(status) => Remains::Wreck(status, folder),
+        None => Remains::Logs(logs),
     }
-    logs
 }

@@ -16,7 +16,7 @@ use crate::retry::until_answered;
 use crate::{Error, Upload};
 
 /// How long a ResourceManager that has answered before may take to come back.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+const PATIENCE: Duration = Duration::from_secs(60);
 
 /// How often the uploads of one submission may be cut off.
 const MAX_RESTARTS: u32 = 3;
@@ -27,6 +27,7 @@ pub struct Client {
     pub(crate) config: ClientConfig,
     config_path: PathBuf,
     has_answered: AtomicBool,
+    pub(crate) patience: Duration,
 }
 
 /// Reads a `client.toml`, and opens a channel to the ResourceManager that it names.
@@ -46,7 +47,18 @@ impl Client {
     pub fn open(config_path: &Path) -> Result<Self, Error> {
         let (config, channel) = open_resourcemanager(config_path)?;
         let service = ClientServiceClient::new(channel);
-        Ok(Self { service, config, config_path: config_path.into(), has_answered: AtomicBool::new(false) })
+        Ok(Self {
+            service,
+            config,
+            config_path: config_path.into(),
+            has_answered: AtomicBool::new(false),
+            patience: PATIENCE,
+        })
+    }
+
+    /// For a cluster that never comes back once it is gone, as an embedded one does not.
+    pub fn without_patience(self) -> Self {
+        Self { patience: Duration::ZERO, ..self }
     }
 
     /// Gets an id for a submission, and sends those of its files that the cluster lacks.
@@ -105,7 +117,7 @@ impl Client {
     where
         Call: Future<Output = Result<Response<Answer>, Status>>,
     {
-        let patience = if self.has_answered.load(Ordering::Relaxed) { PATIENCE } else { Duration::ZERO };
+        let patience = if self.has_answered.load(Ordering::Relaxed) { self.patience } else { Duration::ZERO };
         let answer = until_answered(patience, || method(self.service.clone(), request.clone())).await;
         let answer = answer.map_err(|status| self.explain(status))?;
         self.has_answered.store(true, Ordering::Relaxed);
@@ -116,6 +128,9 @@ impl Client {
     pub(crate) fn explain(&self, status: Status) -> Error {
         let (address, path) = (&self.config.resourcemanager, self.config_path.display());
         match (status.code(), Error::from(status)) {
+            (_, Error::Unreachable(cause)) if self.patience.is_zero() => {
+                Error::Unreachable(format!("lost the cluster: {cause}"))
+            }
             (_, Error::Unreachable(cause)) => Error::Unreachable(format!(
                 "cannot reach the ResourceManager at {address}, named in {path}: {cause}\n\
                  Start it (`ryarn up DIR`), or choose another client.toml with --config or RYARN_CONFIG."

@@ -8,7 +8,6 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 use tonic::Streaming;
 
-use crate::client::PATIENCE;
 use crate::progress::Progress;
 use crate::retry::FIRST_PAUSE;
 use crate::{Client, Error, Interrupts, note};
@@ -69,7 +68,12 @@ impl Client {
                     Ok(None) | Err(_) => break,
                 };
             }
-            note(&format!("Lost the ResourceManager; waiting up to {} s for it.", PATIENCE.as_secs()));
+            if !self.patience.is_zero() {
+                note(&format!(
+                    "Lost the ResourceManager; waiting up to {} s for it.",
+                    self.patience.as_secs()
+                ));
+            }
             sleep(FIRST_PAUSE).await;
         }
     }

@@ -22,8 +22,10 @@ def one_node(plan: Plan) -> Iterator[report.Row]:
     sort = Race(lines.random(plan.size), outputs.size)
     with _records(plan, plan.size // RECORD_BYTES) as source:
         race = Race(source, outputs.in_order)
-        race.run({"ryarn": plan.ryarn.terasort}, plan.runs)
-        sort.run({"sort": plan.ryarn.sort}, plan.runs)
+        # The two are close, so they take turns, and more of them.
+        for _ in range(3 * plan.runs):
+            race.run({"ryarn": plan.ryarn.terasort}, 1)
+            sort.run({"sort": plan.ryarn.sort}, 1)
         ours = race.medians["ryarn"]
         yield report.cost(work, ours, "ryarn's sort", sort.medians["sort"], at_most=1)
 

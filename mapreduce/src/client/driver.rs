@@ -169,6 +169,7 @@ impl Session {
         );
         note(&format!("Using {}.", cluster.description));
         let client = runtime.block_on(async { Client::open(&cluster.config_path) })?;
+        let client = if cluster.embedded { client.without_patience() } else { client };
         Ok(Self { shipped, client, runtime, embedded: cluster.embedded })
     }
 }

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use ryarn_proto::ApplicationId;
+use ryarn_proto::{ApplicationId, AttemptId};
 
 use super::{Batch, Cluster, Effect};
 use crate::scheduler::NodeId;
@@ -12,6 +12,8 @@ use crate::scheduler::NodeId;
 pub struct Journal {
     pub applications: BTreeSet<ApplicationId>,
     pub nodes: BTreeSet<NodeId>,
+    /// Masters that are over, and hear of it when their application is saved.
+    pub dismissals: Vec<AttemptId>,
     /// The applications in the batch that is being written, if one is.
     writing: Option<BTreeSet<ApplicationId>>,
 }
@@ -24,6 +26,13 @@ impl Cluster {
     }
 
     pub(super) fn write_changes(&mut self) {
+        for attempt in std::mem::take(&mut self.journal.dismissals) {
+            if self.is_saved(attempt.application_id()) {
+                self.effects.push(Effect::DismissMaster(attempt));
+            } else {
+                self.journal.dismissals.push(attempt);
+            }
+        }
         let journal = &mut self.journal;
         if journal.writing.is_some() || (journal.applications.is_empty() && journal.nodes.is_empty()) {
             return;

@@ -4,11 +4,11 @@ use ryarn_proto::exit_status::{ABORTED, KILLED_BY_RESOURCEMANAGER};
 use ryarn_proto::{ApplicationId, ApplicationState, AttemptId, FinalStatus, FromMaster, Outcome, Registered};
 use tonic::Status;
 
+use super::Cluster;
 use super::application::Phase;
 use super::mailbox::{Mailbox, News, Stream};
 use super::timers::Timer;
 use super::validation::{check_ask, cut_report, ensure};
-use super::{Cluster, Effect};
 use crate::scheduler::Role;
 
 /// How long a launched master has to attach. Its files may be large.
@@ -35,6 +35,16 @@ impl Cluster {
         application.mailbox.as_mut().filter(|_| is_current)
     }
 
+    /// A master exits when it hears that it is over. Were that not stored yet, a restarted ResourceManager
+    /// would hold the exit against it, so until then it is told to ask again.
+    fn current_mailbox(&mut self, attempt: AttemptId) -> Result<&mut Mailbox, Status> {
+        let is_saved = self.is_saved(attempt.application_id());
+        self.mailbox(attempt).ok_or_else(|| match is_saved {
+            true => attempt_is_over(attempt),
+            false => Status::unavailable("the application's state is being stored"),
+        })
+    }
+
     pub(super) fn tell_master(&mut self, attempt: AttemptId, news: News) {
         if let Some(mailbox) = self.mailbox(attempt) {
             mailbox.post(news);
@@ -42,7 +52,7 @@ impl Cluster {
     }
 
     pub(super) fn master_attached(&mut self, attempt: AttemptId) -> Result<(), Status> {
-        self.mailbox(attempt).ok_or_else(|| attempt_is_over(attempt))?.reset(Stream::Opened);
+        self.current_mailbox(attempt)?.reset(Stream::Opened);
         self.scheduler.withdraw(attempt.application_id());
         self.timers.cancel(Timer::MasterAbsent(attempt.application_id()));
         Ok(())
@@ -112,7 +122,7 @@ impl Cluster {
     }
 
     pub(super) fn record_decision(&mut self, attempt: AttemptId) -> Result<(), Status> {
-        self.mailbox(attempt).ok_or_else(|| attempt_is_over(attempt))?;
+        self.current_mailbox(attempt)?;
         self.amend(attempt.application_id()).record.decided = true;
         Ok(())
     }
@@ -126,7 +136,7 @@ impl Cluster {
         if is_repeat {
             return Ok(());
         }
-        self.mailbox(attempt).ok_or_else(|| attempt_is_over(attempt))?;
+        self.current_mailbox(attempt)?;
         if let Some(report) = outcome.report {
             self.amend(id).record.report = Some(cut_report(report));
         }
@@ -156,14 +166,14 @@ impl Cluster {
         self.stop_all(id, KILLED_BY_RESOURCEMANAGER, "its attempt is over");
     }
 
-    /// Closes the master's stream for good, and drops its demand.
+    /// Closes the master's stream for good, once the reason is stored, and drops its demand.
     pub(super) fn dismiss_master(&mut self, id: ApplicationId) {
         self.scheduler.withdraw(id);
         self.timers.cancel(Timer::MasterAbsent(id));
         if let Some(application) = self.live.get_mut(&id)
             && application.mailbox.take().is_some()
         {
-            self.effects.push(Effect::DismissMaster(application.attempt()));
+            self.journal.dismissals.push(application.attempt());
         }
     }
 

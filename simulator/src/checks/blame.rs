@@ -125,6 +125,8 @@ impl Blame {
         if !self.justified.insert(id) {
             return;
         }
+        // The last master is dismissed only once this verdict is stored.
+        self.master_dismissed(id.attempt(record.attempt), now);
         let has_cause = if record.outcome() == ApplicationState::Finished {
             self.may_give_up(id.attempt(record.attempt), shape)
         } else {

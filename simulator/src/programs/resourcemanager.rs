@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use ryarn_proto::channel::is_connection_loss;
 use ryarn_proto::{ApplicationId, AttemptId};
 use ryarn_resourcemanager::cluster::{Batch, Cluster, Effect, Event, Now, Settings};
 
@@ -73,9 +74,10 @@ impl ResourceManager {
         Now { monotonic: system.now() - self.born, unix: system.now() }
     }
 
-    /// Returns whether the core accepted the event.
-    fn feed(&mut self, system: &System, event: Event) -> bool {
-        self.cluster.handle(self.now(system), event).is_ok()
+    /// Returns the answer, if the core did not accept the event.
+    fn feed(&mut self, system: &System, event: Event) -> Option<Answer> {
+        let status = self.cluster.handle(self.now(system), event).err()?;
+        Some(if is_connection_loss(&status) { Answer::Unavailable } else { Answer::Refused })
     }
 
     fn hear(&mut self, system: &mut System, socket: Socket, message: Message) {
@@ -91,7 +93,7 @@ impl ResourceManager {
                 self.feed(system, Event::NodeSaid(name, *message));
             }
             (Message::FromMaster(message), Some(Peer::Master(attempt))) => {
-                let is_accepted = self.feed(system, Event::MasterSaid(attempt, *message));
+                let is_accepted = self.feed(system, Event::MasterSaid(attempt, *message)).is_none();
                 assert!(is_accepted, "the ResourceManager refused a message of the master of {attempt}");
             }
             // The last words on a stream that was replaced.
@@ -100,8 +102,8 @@ impl ResourceManager {
     }
 
     fn attach(&mut self, system: &mut System, socket: Socket, peer: Peer, event: Event) {
-        if !self.feed(system, event) {
-            return answer(system, socket, Answer::Refused);
+        if let Some(why) = self.feed(system, event) {
+            return answer(system, socket, why);
         }
         self.dismiss(system, &peer, Answer::Unavailable);
         if let Peer::Master(attempt) = peer {
@@ -149,8 +151,8 @@ impl ResourceManager {
             }
             Call::Start(..) | Call::Fetch(..) => unreachable!("these calls go to nodes"),
         };
-        if !self.feed(system, event) {
-            return answer(system, socket, Answer::Refused);
+        if let Some(why) = self.feed(system, event) {
+            return answer(system, socket, why);
         }
         self.awaiting_save.push((id, socket));
         if self.cluster.is_saved(id) {

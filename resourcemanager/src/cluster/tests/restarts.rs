@@ -51,6 +51,17 @@ fn a_kill_survives_and_the_clean_up_still_runs() {
 }
 
 #[test]
+fn a_master_hears_that_it_is_over_only_once_that_is_stored() {
+    let mut world = World::with([node("a", 4096, 2)]);
+    let id = world.submit(1);
+    world.handle(Event::Kill(id, "ann".into())).unwrap();
+    let answer = |world: &mut World| world.handle(Event::MasterAttached(id.attempt(1))).unwrap_err().code();
+    assert_eq!(answer(&mut world), tonic::Code::Unavailable);
+    world.run();
+    assert_eq!(answer(&mut world), tonic::Code::FailedPrecondition);
+}
+
+#[test]
 fn an_unreadable_record_fails_only_its_application() {
     let mut world = World::with([node("a", 4096, 2)]);
     let [damaged, whole] = [(); 2].map(|()| world.submit(1));
