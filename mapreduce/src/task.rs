@@ -21,6 +21,9 @@ pub(crate) struct JobContext {
     pub reducers: u32,
     pub cut_points: Vec<Vec<u8>>,
     pub side_files: BTreeMap<String, PathBuf>,
+    /// Whether input leaves the page cache once it is read. With a large job, it would otherwise push out
+    /// map output, which is read again.
+    pub evicts_input: bool,
     /// Where spills and fetched data go.
     pub scratch: PathBuf,
     /// Of the one attempt that this process runs at a time.
@@ -29,7 +32,8 @@ pub(crate) struct JobContext {
 
 impl JobContext {
     pub fn new(plan: TaskPlan, side_files: BTreeMap<String, PathBuf>, scratch: PathBuf) -> Result<Self> {
-        let TaskPlan { settings, reducers, cut_points, .. } = plan;
+        let TaskPlan { settings, reducers, cut_points, expected_shuffle_bytes, .. } = plan;
+        let evicts_input = expected_shuffle_bytes > nix::sys::sysinfo::sysinfo()?.ram_total() / 3;
         let settings = Settings(settings);
         Ok(Self {
             tuning: Tuning::new(&settings)?,
@@ -37,6 +41,7 @@ impl JobContext {
             reducers,
             cut_points,
             side_files,
+            evicts_input,
             scratch,
             progress: Arc::default(),
         })

@@ -53,7 +53,10 @@ impl Planned {
                 (splits::split_rows(*rows, &tuning), probes, reducers, counted(*rows, "row"))
             }
         };
+        let pieces = splits.iter().flat_map(|split| &split.pieces);
+        let input_bytes = pieces.map(|piece| piece.length).fold(0, u64::saturating_add);
         let tasks = TaskPlan {
+            expected_shuffle_bytes: if reducers == 0 || job.combines { 0 } else { input_bytes },
             job: job.name.into(),
             settings: settings.0.clone(),
             reducers,

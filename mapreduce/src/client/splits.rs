@@ -66,11 +66,12 @@ pub(super) fn survey(inputs: &[OsString], format: &dyn InputFormat) -> Result<Ve
 pub(super) fn split_files(files: &[InputFile], tuning: &Tuning, combines: bool) -> Result<Vec<Split>> {
     let total =
         files.iter().fold(0u64, |total, file| total.saturating_add(file.weight).saturating_add(OPEN_COST));
-    // A map's output should be sorted in one piece; a combiner shrinks it, and gains from seeing more.
-    let usual = if combines { 256 * MIB } else { 64 * MIB };
+    // A map's output is best sorted in one piece, and in the processor's cache. A combiner shrinks it, and
+    // gains from seeing more.
+    let (maps, largest) = if combines { (SOME_TASKS, 256 * MIB) } else { (8 * SOME_TASKS, 64 * MIB) };
     let target = match tuning.maps {
         Some(maps) => total.div_ceil(maps),
-        None => total.div_ceil(SOME_TASKS).clamp(4 * MIB, usual).max(total / MANY_MAPS),
+        None => total.div_ceil(maps).clamp(4 * MIB, largest).max(total / MANY_MAPS),
     };
     let target = target.clamp(*tuning.split_bytes.start(), *tuning.split_bytes.end());
 

@@ -83,7 +83,7 @@ impl MapInput<'_> {
         let size = self.pieces.iter().fold(0u64, |size, piece| size.saturating_add(piece.length));
         task.job.progress.begin(size, size.saturating_mul(STEPS_PER_BYTE));
         let mut mapper = contain(|| new_mapper(task))?;
-        let mut reader = PieceReader::new(self.format, task.job.tuning.record_limit);
+        let mut reader = PieceReader::new(self.format, &task.job);
         let (mut records, mut bytes) = (0, 0);
         for piece in self.pieces {
             let path = Path::new(OsStr::from_bytes(&piece.path));

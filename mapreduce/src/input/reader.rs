@@ -11,12 +11,14 @@ use std::path::Path;
 
 use anyhow::{Context, Error, Result, anyhow, bail};
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use ryarn_storage::FileInfo;
 
 use super::packing::{Packing, read_head};
 use super::{InputFormat, Splitting};
 use crate::permanent;
 use crate::settings::{MAP_MEMORY, REDUCE_MEMORY};
+use crate::task::JobContext;
 use crate::wire::Piece;
 
 /// Small enough to stay in the processor's cache between the read and the mapper.
@@ -41,6 +43,7 @@ pub(super) struct Batch<'a> {
 pub(super) struct PieceReader<'a> {
     format: &'a dyn InputFormat,
     record_limit: usize,
+    evicts_input: bool,
     buffer: Vec<u8>,
     records: Vec<Range<usize>>,
 }
@@ -57,8 +60,14 @@ impl Read for Counted<'_> {
 }
 
 impl<'a> PieceReader<'a> {
-    pub fn new(format: &'a dyn InputFormat, record_limit: usize) -> Self {
-        Self { format, record_limit, buffer: Vec::new(), records: Vec::new() }
+    pub fn new(format: &'a dyn InputFormat, job: &JobContext) -> Self {
+        Self {
+            format,
+            record_limit: job.tuning.record_limit,
+            evicts_input: job.evicts_input,
+            buffer: Vec::new(),
+            records: Vec::new(),
+        }
     }
 
     /// Calls `take` with each batch.
@@ -86,6 +95,14 @@ impl<'a> PieceReader<'a> {
             _ => Box::new(counted),
         };
         self.cut_stream(path, stream, offset..last_start, skip_first, &stored, take)?;
+        if self.evicts_input {
+            let _ = posix_fadvise(
+                &file,
+                piece.start as _,
+                piece.length as _,
+                PosixFadviseAdvice::POSIX_FADV_DONTNEED,
+            );
+        }
         check_unchanged(&file, path, piece)
     }
 
