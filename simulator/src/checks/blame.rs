@@ -37,6 +37,8 @@ pub struct Blame {
     failed_masters: BTreeSet<AttemptId>,
     /// Since when each master has had no stream, unless it has one.
     absences: BTreeMap<AttemptId, Option<Millis>>,
+    /// Each application's attempt, when it last changed.
+    attempts: BTreeMap<ApplicationId, u32>,
     /// The map that each attempt is of.
     maps: BTreeMap<String, (ApplicationId, u32)>,
     unreadable: BTreeSet<String>,
@@ -111,22 +113,22 @@ impl Blame {
         self.absences.values_mut().for_each(|since| *since = Some(now));
     }
 
-    pub fn master_dismissed(&mut self, master: AttemptId, now: Millis) {
+    fn master_given_up(&mut self, master: AttemptId, now: Millis) {
         if self.absences.get(&master).copied().flatten().is_some_and(|since| now - since >= MASTER_ABSENCE) {
             self.failed_masters.insert(master);
         }
     }
 
-    /// Looks at an application as soon as it is bound to fail.
+    /// Looks at an application at each change, and judges it as soon as it is bound to fail.
     pub fn justify_failure(&mut self, cluster: &Cluster, id: ApplicationId, shape: &JobShape, now: Millis) {
-        let Some(record) = cluster.record(id).filter(|it| it.final_status() == FinalStatus::Failed) else {
-            return;
-        };
-        if !self.justified.insert(id) {
+        let Some(record) = cluster.record(id) else { return };
+        if let Some(earlier) = self.attempts.insert(id, record.attempt).filter(|&it| it < record.attempt) {
+            self.master_given_up(id.attempt(earlier), now);
+        }
+        if record.final_status() != FinalStatus::Failed || !self.justified.insert(id) {
             return;
         }
-        // The last master is dismissed only once this verdict is stored.
-        self.master_dismissed(id.attempt(record.attempt), now);
+        self.master_given_up(id.attempt(record.attempt), now);
         let has_cause = if record.outcome() == ApplicationState::Finished {
             self.may_give_up(id.attempt(record.attempt), shape)
         } else {

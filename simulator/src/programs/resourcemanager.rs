@@ -195,7 +195,6 @@ impl ResourceManager {
                     self.dismiss(system, &Peer::Node(name), Answer::Unavailable);
                 }
                 Effect::DismissMaster(attempt) => {
-                    system.checks.blame.master_dismissed(attempt, system.agenda.now());
                     self.dismiss(system, &Peer::Master(attempt), Answer::Refused);
                 }
                 Effect::Changed(id) => {
