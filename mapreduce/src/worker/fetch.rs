@@ -4,7 +4,7 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Error, Result, anyhow};
 use bytes::{Buf, Bytes, BytesMut};
@@ -19,6 +19,8 @@ use crate::task::JobContext;
 
 /// How long a node may send nothing.
 const PATIENCE: Duration = Duration::from_secs(30);
+/// A restarting node refuses at once. One that takes this long to yield nothing is cut off, or frozen.
+const UNANSWERED: Duration = Duration::from_secs(5);
 /// The pauses before each new try at a node that does not answer, which may be restarting.
 const RETRY_MILLIS: [u64; 6] = [50, 200, 500, 1000, 2000, 4000];
 
@@ -112,7 +114,7 @@ impl Fetcher {
     ) -> Result<Vec<(u32, Run)>> {
         let (mut runs, mut pauses) = (Vec::new(), RETRY_MILLIS.into_iter());
         loop {
-            let rest = &wanted[runs.len()..];
+            let (rest, began) = (&wanted[runs.len()..], Instant::now());
             let (index, status) = match self.try_fetch(rest, partition, &landing, &mut runs).await {
                 Ok(()) => return Ok(runs),
                 Err(Fault::Own(error)) => return Err(error),
@@ -120,7 +122,8 @@ impl Fetcher {
             };
             let blamed = match (status.code(), pauses.next()) {
                 (Code::NotFound | Code::OutOfRange | Code::DataLoss, _) => &rest[index..=index],
-                (Code::DeadlineExceeded, _) | (_, None) => &wanted[runs.len()..],
+                (_, None) => &wanted[runs.len()..],
+                _ if began.elapsed() >= UNANSWERED && wanted.len() - runs.len() == rest.len() => rest,
                 (_, Some(pause)) => {
                     tokio::time::sleep(Duration::from_millis(pause)).await;
                     continue;
