@@ -56,7 +56,7 @@ impl Handle {
 
     /// Starts a container that was granted to the caller's application.
     pub async fn start(&self, caller: &Caller, container_token: &str, launch: Launch) -> Result<(), Status> {
-        let Purpose::Container(ContainerClaim { id, user, size, registration_number }) =
+        let Purpose::Container(ContainerClaim { id, user, size, registration_number, .. }) =
             self.key.verify(container_token, &self.name)?
         else {
             return Err(Status::permission_denied(

@@ -4,6 +4,8 @@
 pub const ABORTED: i32 = -100;
 /// Failed while its node's disk was full or failing.
 pub const DISKS_FAILED: i32 = -101;
+/// Stopped because another queue was owed its room.
+pub const PREEMPTED: i32 = -102;
 /// Used more resident memory than it was granted.
 pub const OVER_MEMORY: i32 = -104;
 /// Stopped by the ResourceManager, stopped because its NodeManager was shut down, or lapsed because its node

@@ -98,6 +98,7 @@ impl Credentials {
             user: user.into(),
             size: grant.size.clone(),
             registration_number: grant.registration_number,
+            origin: None,
         };
         grant.container_token = key.sign(Purpose::Container(claim), &node.name, GRANT_LIFETIME);
     }

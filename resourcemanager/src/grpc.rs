@@ -6,7 +6,7 @@ use ryarn_proto::node_service_server::{NodeService, NodeServiceServer};
 use ryarn_proto::{
     Application, ApplicationId, Chunk, DownloadRequest, Empty, FromMaster, FromNode, ListApplicationsRequest,
     ListApplicationsResponse, ListNodesResponse, LocateLogsResponse, NewApplicationRequest,
-    NewApplicationResponse, Outcome, Submission, ToMaster, ToNode, UploadResponse, channel,
+    NewApplicationResponse, Outcome, Submission, SubmitResponse, ToMaster, ToNode, UploadResponse, channel,
 };
 use tokio_stream::StreamExt;
 use tokio_stream::wrappers::{ReceiverStream, WatchStream};
@@ -63,9 +63,9 @@ impl ClientService for Handle {
         Ok(Response::new(UploadResponse { hash: self.upload(&caller, chunks).await? }))
     }
 
-    async fn submit(&self, request: Request<Submission>) -> Answer<Empty> {
+    async fn submit(&self, request: Request<Submission>) -> Answer<SubmitResponse> {
         let (caller, submission) = open(request)?;
-        self.submit(&caller, submission).await.map(done)
+        self.submit(&caller, submission).await.map(|()| Response::new(SubmitResponse::default()))
     }
 
     async fn watch(&self, request: Request<ApplicationId>) -> Answer<Self::WatchStream> {

@@ -111,6 +111,7 @@ pub(super) async fn submit(
         largest_container: Some(largest),
         platform: Some(shipped.platform.clone()),
         cleanup: launch(&ryarn, wire::CLEANUP_COMMAND, &plan_file),
+        ..Submission::default()
     };
     client.submit(submission).await?;
     Ok(id)

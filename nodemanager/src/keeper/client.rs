@@ -115,8 +115,11 @@ impl Keeper {
 
 /// Reads what is on disk, and starts to remove the working folders of all containers but the `tenants`.
 pub fn take_stock(layout: &Layout, tenants: &[Tenant], chores: &Chores) -> io::Result<Inventory> {
-    let live =
-        |tenant: &Tenant| LiveContainer { id: Some(tenant.container), size: Some(tenant.size.clone()) };
+    let live = |tenant: &Tenant| LiveContainer {
+        id: Some(tenant.container),
+        size: Some(tenant.size.clone()),
+        origin: None,
+    };
     let mut inventory = Inventory { running: tenants.iter().map(live).collect(), ..Inventory::default() };
     let in_use = Vec::from_iter(tenants.iter().map(|tenant| layout.work(tenant.container)));
     for name in names_in(&layout.applications())? {

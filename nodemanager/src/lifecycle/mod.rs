@@ -194,6 +194,7 @@ impl Lifecycle {
 
     fn attach(&mut self, description: Registration) {
         let live = |(&id, container): (&ContainerId, &Container)| LiveContainer {
+            origin: None,
             id: Some(id),
             size: Some(container.size.clone()),
         };
@@ -312,7 +313,7 @@ impl Lifecycle {
             self.applications.entry(id).or_default();
         }
         let mut running = BTreeSet::new();
-        for LiveContainer { id, size } in inventory.running {
+        for LiveContainer { id, size, .. } in inventory.running {
             let Some(id) = id else { continue };
             running.insert(id);
             let containers = &mut self.applications.entry(id.application_id()).or_default().containers;

@@ -92,6 +92,7 @@ impl Session {
             registration: self.registration.take(),
             started: mem::take(&mut self.started),
             completions,
+            publishers: Vec::new(),
             // An application is not reported clean ahead of its containers' ends.
             cleaned: if self.completed.is_empty() { mem::take(&mut self.cleaned) } else { Vec::new() },
         }

@@ -26,7 +26,7 @@ fn finish_of(application: ApplicationId) -> ToNode {
 }
 
 fn live(id: ContainerId) -> LiveContainer {
-    LiveContainer { id: Some(id), size: Some(Resources::new(1, 1)) }
+    LiveContainer { id: Some(id), size: Some(Resources::new(1, 1)), origin: None }
 }
 
 fn exit(container: ContainerId, status: i32) -> Completion {

@@ -76,7 +76,12 @@ impl Cluster {
             .filter(|(id, container)| id.attempt_id() == attempt && container.role == Role::Task)
             .map(|(id, _)| id)
             .collect();
-        mailbox.greet(Registered { attempt: Some(attempt), decided: application.record.decided, containers });
+        mailbox.greet(Registered {
+            attempt: Some(attempt),
+            decided: application.record.decided,
+            containers,
+            kept: Vec::new(),
+        });
         application.phase = Phase::Launched { registered: true };
     }
 

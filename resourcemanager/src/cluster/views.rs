@@ -122,6 +122,7 @@ impl Cluster {
                 running_containers: books.containers.len() as u32,
                 platform: Some(books.offer.platform.clone()),
                 health_report: health_report.into(),
+                labels: Vec::new(),
             }
         };
         self.node_ids.values().map(view).collect()

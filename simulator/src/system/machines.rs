@@ -45,8 +45,11 @@ impl Machine {
     }
 
     pub fn inventory(&self) -> Inventory {
-        let live =
-            |(&id, (_, size)): (_, &(_, Resources))| LiveContainer { id: Some(id), size: Some(size.clone()) };
+        let live = |(&id, (_, size)): (_, &(_, Resources))| LiveContainer {
+            id: Some(id),
+            size: Some(size.clone()),
+            origin: None,
+        };
         Inventory {
             running: self.containers.iter().map(live).collect(),
             exits: self.folders.values().flat_map(|folder| folder.exits.clone()).collect(),

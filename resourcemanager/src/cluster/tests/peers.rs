@@ -37,6 +37,7 @@ impl FakeNode {
     pub fn connect(&mut self) -> FromNode {
         (self.wire, self.terms) = (Some(Wire::default()), None);
         let live = |(&id, size): (&ContainerId, &Resources)| LiveContainer {
+            origin: None,
             id: Some(id),
             size: Some(size.clone()),
         };
