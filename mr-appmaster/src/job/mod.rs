@@ -189,6 +189,7 @@ impl Job {
             Event::Cluster(ClusterEvent::Completed(completion)) => self.exited(completion),
             Event::Cluster(ClusterEvent::NodeLost(node)) => self.lose_node(&node),
             Event::Cluster(ClusterEvent::Surplus(count)) => self.surplus = count,
+            Event::Cluster(ClusterEvent::Preemption(_)) => {}
             Event::Worker(container, event) => self.hear(container, event),
             Event::Tick => {}
         }

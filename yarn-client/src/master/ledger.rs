@@ -87,6 +87,7 @@ impl Ledger {
             self.unsent.acknowledgement = true;
         }
         self.events.extend(message.surplus.map(Event::Surplus));
+        self.events.extend(message.preemption.map(Event::Preemption));
     }
 
     /// A completion may come twice, but is handed over once.

@@ -11,7 +11,7 @@
 //!     match master.next_event().await? {
 //!         Event::Granted(grant) => master.start(grant, Launch { argv: vec!["date".into()], ..Launch::default() }),
 //!         Event::Completed(end) => break end,
-//!         Event::NodeLost(_) | Event::Surplus(_) => {}
+//!         Event::NodeLost(_) | Event::Surplus(_) | Event::Preemption(_) => {}
 //!     }
 //! };
 //! let status = if end.exit_status == 0 { FinalStatus::Succeeded } else { FinalStatus::Failed };
@@ -32,8 +32,8 @@ use ryarn_proto::container_env::{MASTER_SECRET, SECRETS_DIR};
 use ryarn_proto::container_service_client::ContainerServiceClient;
 use ryarn_proto::exit_status::{ABORTED, KILLED_BY_RESOURCEMANAGER};
 use ryarn_proto::{
-    Ask, AttemptId, Completion, ContainerId, Empty, Grant, Launch, NodeAccess, Outcome, Report, StartRequest,
-    required,
+    Ask, AttemptId, Completion, ContainerId, Empty, Grant, Launch, NodeAccess, Outcome, Preemption, Report,
+    StartRequest, required,
 };
 use tokio::task::JoinSet;
 use tonic::{Code, Status};
@@ -60,6 +60,9 @@ pub enum Event {
     NodeLost(String),
     /// Others are owed the room: give back this many containers as their work ends.
     Surplus(u32),
+    /// A warning, which replaces the last: release containers that make up what is `owed`, or the `victims`
+    /// will be stopped. One without victims withdraws the warning.
+    Preemption(Preemption),
 }
 
 /// One attempt's registration with the ResourceManager.
