@@ -9,7 +9,7 @@ use anyhow::{Context, anyhow, bail};
 use ryarn_proto::container_service_server::ContainerServiceServer;
 use ryarn_proto::node_service_client::NodeServiceClient;
 use ryarn_proto::token::{Key, Purpose, RESOURCEMANAGER};
-use ryarn_proto::{ApplicationId, NodeAddress, Registration, channel};
+use ryarn_proto::{ApplicationId, ArchiveFormat, NodeAddress, Registration, channel};
 use ryarn_storage::failed_to;
 use tokio::sync::{broadcast, mpsc, oneshot, watch};
 use tokio::task::{JoinHandle, JoinSet};
@@ -22,7 +22,7 @@ use crate::handle::Handle;
 use crate::layout::Layout;
 use crate::lifecycle::Event;
 use crate::link::Link;
-use crate::localize::{Cache, Localizer, Sources};
+use crate::localize::{Cache, Localizer, Sources, Wanted};
 use crate::service::Service;
 use crate::shuffle::Shuffle;
 use crate::{logs, machine};
@@ -35,6 +35,7 @@ const NODE_TOKEN_LIFETIME: Duration = Duration::MAX;
 /// A running NodeManager. Dropping it is like killing its process: the containers go on for the grace.
 pub struct NodeManager {
     handle: Arc<Handle>,
+    localizer: Arc<Localizer>,
     /// The server, the link and the pruning of logs.
     background: JoinSet<()>,
     driver: JoinHandle<()>,
@@ -102,8 +103,13 @@ impl NodeManager {
             sources: Sources::new(resourcemanager),
             cache: Cache::open(&layout.caches(), cache_bytes, chores.clone())?,
         });
-        let tools =
-            Tools { layout: layout.clone(), localizer, chores: chores.clone(), log_activity, restart_grace };
+        let tools = Tools {
+            layout: layout.clone(),
+            localizer: localizer.clone(),
+            chores: chores.clone(),
+            log_activity,
+            restart_grace,
+        };
         let (stop_containers, shutdown) = oneshot::channel();
         let driver = tokio::spawn(Driver::start(tools).await?.run(driver_inputs, shutdown));
 
@@ -117,12 +123,18 @@ impl NodeManager {
                 tracing::error!("the node's server has failed: {error}");
             }
         });
-        Ok(Self { handle, background, driver, stop_containers, restart_grace, lock })
+        Ok(Self { handle, localizer, background, driver, stop_containers, restart_grace, lock })
     }
 
     /// Waits until the ResourceManager has welcomed the node.
     pub async fn registered(&self) {
         let _ = self.handle.registration.clone().wait_for(Option::is_some).await;
+    }
+
+    /// Caches one of a user's uploads as a link to a local file, which nobody must be able to change.
+    pub async fn link_upload(&self, user: &str, hash: &str, file: &Path) -> anyhow::Result<()> {
+        let account = &self.localizer.accounts.find(user).await?;
+        self.localizer.cache.link(Wanted { user, account, hash, format: ArchiveFormat::None }, file)
     }
 
     /// The door through which any protocol reaches the node.

@@ -115,8 +115,8 @@ impl ResourceManager {
     }
 
     /// Makes a local file that never changes one of the owner's uploads, so that no client need send it.
-    pub fn link_upload(&self, file: &Path) -> std::io::Result<()> {
-        self.handle.uploads.link(&self.handle.owner, file)
+    pub fn link_upload(&self, hash: &str, file: &Path) -> std::io::Result<()> {
+        self.handle.uploads.link(&self.handle.owner, hash, file)
     }
 
     /// Waits until it cannot go on, and says why.

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use ryarn_proto::hash::{ContentHasher, hash_reader, is_hash};
+use ryarn_proto::hash::{ContentHasher, is_hash};
 use ryarn_proto::{Chunk, format_mib};
 use tokio::io::AsyncReadExt;
 use tokio::sync::mpsc;
@@ -162,11 +162,10 @@ impl Uploads {
     }
 
     /// Makes a file that never changes one of the user's uploads, without copying it.
-    pub fn link(&self, user: &str, file: &Path) -> io::Result<()> {
-        let hash = hash_reader(File::open(file)?)?;
+    pub fn link(&self, user: &str, hash: &str, file: &Path) -> io::Result<()> {
         fs::create_dir_all(self.folder.join(user))?;
-        std::os::unix::fs::symlink(file, self.folder.join(user).join(&hash))?;
-        self.accounts().entry(user.into()).or_default().enter(hash, 0);
+        std::os::unix::fs::symlink(file, self.folder.join(user).join(hash))?;
+        self.accounts().entry(user.into()).or_default().enter(hash.into(), 0);
         Ok(())
     }
 

@@ -12,6 +12,7 @@ use ryarn_client::Error;
 use ryarn_nodemanager::{NodeManager, remove_tree};
 use ryarn_proto::{ApplicationId, FinalStatus, ListApplicationsRequest, Node};
 use ryarn_resourcemanager::{Caller, Handle, Lifespan, ResourceManager};
+use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::unix::pipe;
 use tracing::Level;
 
@@ -25,6 +26,8 @@ use crate::layout::{self, CLIENT_FILE, LOOPBACK};
 pub fn serve() -> Result<ExitCode, Error> {
     // Ctrl-C is for the client, which kills its job in good order.
     nix::unistd::setsid().and_then(|_| nix::sys::prctl::set_child_subreaper(true)).map_err(failed)?;
+    // Otherwise `ps` would call it "exe".
+    let _ = nix::sys::prctl::set_name(c"ryarn");
     let mut folder = None;
     let outcome = daemons::host(Level::ERROR, async |signals| {
         let folder = folder.insert(scratch::create().map_err(failed)?);
@@ -39,7 +42,10 @@ pub fn serve() -> Result<ExitCode, Error> {
 }
 
 async fn run(folder: &Path, mut signals: StopSignals) -> anyhow::Result<()> {
-    let mut lifeline = pipe::Receiver::from_owned_fd(std::io::stdin().as_fd().try_clone_to_owned()?)?;
+    let lifeline = pipe::Receiver::from_owned_fd(std::io::stdin().as_fd().try_clone_to_owned()?)?;
+    let mut lifeline = BufReader::new(lifeline).lines();
+    // While it runs, not even root can write to it, and this path reaches it even if its file is replaced.
+    let executable = Path::new("/proc/self").canonicalize()?.join("exe");
     let any_port = format!("{LOOPBACK}:0");
     let config = layout::resourcemanager(folder, any_port.clone(), LOOPBACK);
     let keys = Keys::create(folder, &config)?;
@@ -54,15 +60,25 @@ async fn run(folder: &Path, mut signals: StopSignals) -> anyhow::Result<()> {
     keys.add_node(&node)?;
     let node = NodeManager::start(node).await?;
 
-    let (handle, owner) = (resourcemanager.handle().clone(), Caller::User(config.owner));
-    // Jobs run the client's executable, which is this one. Should this fail, the client uploads it.
-    let _ = resourcemanager.link_upload(Path::new("/proc/self/exe"));
+    let (handle, owner) = (resourcemanager.handle().clone(), Caller::User(config.owner.clone()));
+    let hash = tokio::select! {
+        line = lifeline.next_line() => line.ok().flatten(),
+        () = signals.received() => None,
+    };
+    // A client that refuses its job hangs up without a word.
+    let Some(hash) = hash else {
+        node.shutdown(true).await;
+        return Ok(());
+    };
+    // Jobs run the client's executable, which is this one. If linking fails, it travels like any upload.
+    let _ = resourcemanager.link_upload(&hash, &executable);
     let serve_then_end = async {
         let serve = async {
             node.registered().await;
             ensure_healthy(&handle, &owner).await?;
+            let _ = node.link_upload(&config.owner, &hash, &executable).await;
             tell_client(&folder.join(CLIENT_FILE));
-            let _ = tokio::io::copy(&mut lifeline, &mut tokio::io::sink()).await;
+            while let Ok(Some(_)) = lifeline.next_line().await {}
             anyhow::Ok(())
         };
         tokio::select! {

@@ -1,27 +1,30 @@
 //! The cluster that runs for one command when none is configured.
 //!
 //! It is a child process in a session of its own, so that it survives whatever ends the client and can
-//! clean up; if it is killed itself, the client cleans up. Its stdin is a lifeline: the end of that pipe,
-//! however it comes, tells it to stop. On its stdout it writes paths, each ended by a zero byte: its folder,
-//! its `client.toml` once it is ready, and at the end the logs that it kept.
+//! clean up; if it is killed itself, the client cleans up. Its stdin is a lifeline: it brings one line, the
+//! hash of the executable that both run, and its end, however it comes, tells the cluster to stop. On its
+//! stdout it writes paths, each ended by a zero byte: its folder, its `client.toml` once it is ready, and at
+//! the end the logs that it kept.
 
 mod cluster;
 mod scratch;
 
 use std::ffi::OsString;
-use std::io::{self, BufRead, BufReader};
+use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::ffi::OsStringExt;
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, ChildStdin, Command, ExitStatus, Stdio};
 use std::sync::mpsc;
 use std::thread::{self, JoinHandle};
 
-use ryarn_client::{Cluster, Error, note};
+use ryarn_client::{Cluster, Error, Upload, note};
 
 pub use cluster::serve;
 
 /// The hidden subcommand that runs [`serve`].
 pub const SUBCOMMAND: &str = "embedded-cluster";
+const OWN_EXECUTABLE: &str = "/proc/self/exe";
 
 /// The client's end of an embedded cluster.
 pub struct Embedded {
@@ -44,7 +47,8 @@ impl Embedded {
         let spawn = || -> io::Result<Self> {
             // Should the cluster be killed, its processes become this one's children.
             nix::sys::prctl::set_child_subreaper(true)?;
-            let mut command = Command::new(std::env::current_exe()?);
+            let mut command = Command::new(OWN_EXECUTABLE);
+            command.arg0(std::env::current_exe()?);
             let mut child = command.arg(SUBCOMMAND).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
             let (lifeline, (ready, config_path)) = (child.stdin.take(), mpsc::channel());
             let watcher = thread::Builder::new().spawn(move || watch(child, &ready))?;
@@ -55,6 +59,9 @@ impl Embedded {
 
     /// Waits until its node is registered.
     pub fn ready(&self) -> Result<Cluster, Error> {
+        let executable = Upload::file(OWN_EXECUTABLE.as_ref()).map_err(crate::refused)?;
+        // A cluster that has died shows below.
+        let _ = self.lifeline.as_ref().map(|mut lifeline| writeln!(lifeline, "{}", executable.hash()));
         let config_path = (self.config_path.recv())
             .map_err(|_| Error::Unreachable("the embedded cluster did not start".into()))?;
         let description = "an embedded cluster (none is configured)".into();

@@ -10,6 +10,7 @@ use crate::harness::{Process, Sandbox, wait_until};
 fn assert_only_left(sandbox: &Sandbox, files: &[&str]) {
     assert_eq!(sandbox.processes(), [""; 0]);
     assert_eq!(sandbox.list("../tmp"), [""; 0]);
+    assert_eq!(sandbox.list("../home"), [""; 0]);
     assert_eq!(sandbox.list("."), files);
 }
 
@@ -28,6 +29,15 @@ fn a_job_needs_no_set_up_and_leaves_only_its_output() {
     sandbox.run(&["mr", "wordcount", "in", "out"]).succeeds().says("embedded");
     assert_eq!(sandbox.output("out"), COUNTS);
     assert_only_left(&sandbox, &["in", "out"]);
+}
+
+#[test]
+fn tasks_run_the_clients_own_file_and_no_copy() {
+    let sandbox = Sandbox::new();
+    let _job = start_endless_job(&sandbox);
+    let copies =
+        Process::spawn(&mut sandbox.program("find", &["../tmp", "-name", "content", "-size", "+1M"]));
+    assert_eq!(copies.finish().stdout, "");
 }
 
 #[test]

@@ -13,7 +13,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Code, Response, Status};
 
 use crate::retry::until_answered;
-use crate::{Error, Upload};
+use crate::{Error, Upload, known_hashes};
 
 /// How long a ResourceManager that has answered before may take to come back.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -79,6 +79,10 @@ impl Client {
                     Err(Error::Unreachable(_)) if restarts.next().is_some() => continue 'anew,
                     outcome => outcome?,
                 }
+            }
+            // A cluster that lasts for one command leaves nothing behind.
+            if !self.patience.is_zero() {
+                known_hashes::keep();
             }
             return Ok(required(answer.id, "id")?);
         }

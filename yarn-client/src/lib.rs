@@ -9,6 +9,7 @@ pub mod commands;
 mod error;
 mod follow;
 mod interrupts;
+mod known_hashes;
 pub mod master;
 mod platform;
 mod progress;

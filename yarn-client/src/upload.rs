@@ -5,10 +5,12 @@ use std::io::{self, Cursor};
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use ryarn_proto::hash::{ContentHasher, hash_reader};
+use ryarn_proto::hash::ContentHasher;
 use ryarn_proto::{Chunk, LaunchFile, launch_file};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::sync::mpsc;
+
+use crate::known_hashes::hash_file;
 
 const CHUNK_SIZE: usize = 512 << 10;
 
@@ -28,7 +30,7 @@ enum Content {
 impl Upload {
     /// Hashes a file. It is read again only if it must be sent.
     pub fn file(path: &Path) -> io::Result<Self> {
-        let hash = File::open(path).and_then(hash_reader).map_err(|cause| {
+        let hash = File::open(path).and_then(hash_file).map_err(|cause| {
             io::Error::new(cause.kind(), format!("cannot read {}: {cause}", path.display()))
         })?;
         Ok(Self { hash, content: Content::File(path.into()) })
@@ -39,6 +41,11 @@ impl Upload {
         let mut hasher = ContentHasher::default();
         hasher.update(&bytes);
         Self { hash: hasher.finish(), content: Content::Bytes(bytes.into()) }
+    }
+
+    /// The name by which the cluster knows the content.
+    pub fn hash(&self) -> &str {
+        &self.hash
     }
 
     /// Makes the content appear as `name` in a container's working folder.

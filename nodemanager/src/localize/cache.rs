@@ -12,6 +12,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, ensure};
+use nix::fcntl::AT_FDCWD;
+use nix::sys::stat::{UtimensatFlags, utimensat};
+use nix::sys::time::TimeSpec;
 use ryarn_proto::hash::{ContentHasher, is_hash};
 use ryarn_proto::{ArchiveFormat, format_mib};
 use ryarn_storage::failed_to;
@@ -38,6 +41,17 @@ pub struct Wanted<'a> {
     pub account: &'a Arc<Account>,
     pub hash: &'a str,
     pub format: ArchiveFormat,
+}
+
+impl Wanted<'_> {
+    fn key(&self) -> anyhow::Result<String> {
+        let Self { user, account, hash, format } = *self;
+        ensure!(is_hash(hash), "{hash:?} is not a content hash");
+        // The user's name is spelt out, not hashed, since the hash does not resist crafted collisions.
+        let user: String = user.bytes().map(|byte| format!("{byte:02x}")).collect();
+        let uid = account.credentials.as_ref().map_or(0, |credentials| credentials.uid);
+        Ok(format!("{hash}-{}-{user}-{uid}.", format as i32))
+    }
 }
 
 /// Keeps an entry from being evicted.
@@ -129,12 +143,7 @@ impl Cache {
         wanted: Wanted<'_>,
         content: impl Future<Output = anyhow::Result<Content>>,
     ) -> anyhow::Result<Lease> {
-        let Wanted { user, account, hash, format } = wanted;
-        ensure!(is_hash(hash), "{hash:?} is not a content hash");
-        // The user's name is spelt out, not hashed, since the hash does not resist crafted collisions.
-        let user: String = user.bytes().map(|byte| format!("{byte:02x}")).collect();
-        let uid = account.credentials.as_ref().map_or(0, |credentials| credentials.uid);
-        let key = format!("{hash}-{}-{user}-{uid}.", format as i32);
+        let (key, Wanted { account, hash, format, .. }) = (wanted.key()?, wanted);
         if let Some(lease) = self.find(&key, format) {
             return Ok(lease);
         }
@@ -145,7 +154,20 @@ impl Cache {
         let content = content.await?;
         let (draft, hash, limit) = (Draft(self.aside()), hash.to_owned(), self.limit);
         let (draft, bytes) = self.chores.spawn(move || draft.fill(content, &hash, format, limit)).await??;
+        self.publish(&draft, &key, bytes, account)
+    }
 
+    /// Makes an entry whose content is a link to `file`. The caller vouches for the hash.
+    pub fn link(&self, wanted: Wanted<'_>, file: &Path) -> anyhow::Result<()> {
+        let draft = Draft(self.aside());
+        let (content, sealed) = (draft.0.join(CONTENT), TimeSpec::from(SEALED_AT));
+        ensure_folder(&draft.0, PRIVATE)?;
+        std::os::unix::fs::symlink(file, &content)?;
+        utimensat(AT_FDCWD, &content, &sealed, &sealed, UtimensatFlags::NoFollowSymlink)?;
+        self.publish(&draft, &wanted.key()?, 0, wanted.account).map(drop)
+    }
+
+    fn publish(&self, draft: &Draft, key: &str, bytes: u64, account: &Account) -> anyhow::Result<Lease> {
         let name = format!("{key}{bytes}.{:08x}", Uuid::new_v4().as_fields().0);
         account.give(&draft.0)?;
         fs::rename(&draft.0, self.folder.join(&name)).map_err(failed_to("publish", &draft.0))?;
@@ -335,6 +357,24 @@ mod tests {
         drop(held);
         fixture.cache.trim();
         assert_eq!(fixture.on_disk().await, ["eee"]);
+    }
+
+    #[tokio::test]
+    async fn a_linked_file_is_not_fetched_and_outlives_its_entry() {
+        let fixture = Fixture::new(100);
+        let (file, hash) = (fixture.root.path().join("file"), hash_reader(&b"abc"[..]).unwrap());
+        fs::write(&file, "abc").unwrap();
+        let wanted =
+            Wanted { user: "ann", account: &Arc::default(), hash: &hash, format: ArchiveFormat::None };
+        fixture.cache.link(wanted, &file).unwrap();
+        fixture.lease("abc").await;
+        assert_eq!(
+            (fixture.on_disk().await, fixture.fetches.load(Ordering::Relaxed)),
+            (vec!["abc".into()], 0)
+        );
+        fixture.lease("d").await;
+        fixture.cache.trim_to(0);
+        assert!(fixture.on_disk().await.is_empty() && file.exists());
     }
 
     #[tokio::test]

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-pub use cache::{Cache, Lease};
+pub use cache::{Cache, Lease, Wanted};
 use ryarn_proto::launch_file::Source;
 use ryarn_proto::{ArchiveFormat, Launch, LaunchFile, container_env};
 use source::INTERRUPTED_DOWNLOAD;
