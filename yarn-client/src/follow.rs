@@ -50,7 +50,7 @@ impl Client {
     }
 
     /// Hands over each state of an application but the final one, which it returns.
-    pub(crate) async fn until_final(
+    pub async fn until_final(
         &self,
         id: ApplicationId,
         mut changed: impl FnMut(Application),

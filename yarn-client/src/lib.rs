@@ -13,6 +13,7 @@ mod known_hashes;
 pub mod master;
 mod platform;
 mod progress;
+mod queries;
 mod retry;
 mod terminal;
 mod upload;
@@ -23,7 +24,8 @@ pub use client::Client;
 pub use error::Error;
 pub use interrupts::Interrupts;
 pub use platform::platform_of;
-pub use terminal::{note, printable};
+pub use progress::counters_text;
+pub use terminal::{note, one_line, printable};
 pub use upload::Upload;
 
 /// The cluster that a command is to use.

@@ -101,7 +101,7 @@ pub(crate) fn phases_text(report: Option<&Report>) -> String {
 }
 
 /// Hadoop's indented form, which its users' scripts read. Groups keep the order of their first counters.
-pub(crate) fn counters_text(counters: &[Counter]) -> String {
+pub fn counters_text(counters: &[Counter]) -> String {
     let mut groups: Vec<&str> = Vec::new();
     for counter in counters {
         if !groups.contains(&&*counter.group) {

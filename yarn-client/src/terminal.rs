@@ -26,7 +26,7 @@ pub fn printable(text: &str) -> String {
 }
 
 /// Like [`printable`], for text that must stay on one line.
-pub(crate) fn one_line(text: &str) -> String {
+pub fn one_line(text: &str) -> String {
     printable(text).replace(['\n', '\t'], " ")
 }
 

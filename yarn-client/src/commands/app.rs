@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use clap::Subcommand;
-use ryarn_proto::{Application, ApplicationId, ApplicationState, ListApplicationsRequest};
+use ryarn_proto::{Application, ApplicationId, ApplicationState};
 use serde_json::{Value, json};
 
 use super::{Format, resources_json, table};
@@ -52,11 +52,11 @@ fn parse_state(text: &str) -> Result<ApplicationState, &'static str> {
 pub(super) async fn run(client: &Client, command: AppCommand) -> Result<(), Error> {
     match command {
         AppCommand::List { states, format } => {
-            let applications = list(client, &states).await?;
+            let applications = client.applications(&states).await?;
             format.print(applications.iter().map(summary_json).collect(), listing(&applications))
         }
         AppCommand::Status(Target { app, format }) => {
-            let (application, _) = client.watch(app).await?;
+            let application = client.application(app).await?;
             format.print(full_json(&application), details(&application))
         }
         AppCommand::Wait(Target { app, format }) => {
@@ -72,25 +72,6 @@ pub(super) async fn run(client: &Client, command: AppCommand) -> Result<(), Erro
             }
             format.print(full_json(&application), format!("{app} {}", final_status(&application)))
         }
-    }
-}
-
-async fn list(client: &Client, states: &[ApplicationState]) -> Result<Vec<Application>, Error> {
-    let mut request =
-        ListApplicationsRequest { states: states.iter().map(|&s| s.into()).collect(), after: None };
-    let mut applications = Vec::new();
-    loop {
-        let page = client
-            .call(
-                request.clone(),
-                |mut service, request| async move { service.list_applications(request).await },
-            )
-            .await?;
-        applications.extend(page.applications);
-        if page.next <= request.after {
-            return Ok(applications);
-        }
-        request.after = page.next;
     }
 }
 

@@ -49,7 +49,7 @@ pub(super) async fn run(
                     }
                 }
                 News::Unreadable { node, cause } => {
-                    unreadable.push(format!("cannot read the logs on node {node}: {}", describe(&cause)));
+                    unreadable.push(cannot_read(&node, &cause));
                 }
             }
         }
@@ -68,6 +68,36 @@ pub(super) async fn run(
         Err(error) = read => Err(error),
         printed = print => printed,
     }
+}
+
+impl Client {
+    /// Hands over an application's logs as they are now, one after another, with the name of each one's node.
+    /// A node that cannot be read is an error, once the others have been.
+    pub async fn read_logs(
+        &self,
+        id: ApplicationId,
+        mut take: impl FnMut(String, LogChunk),
+    ) -> Result<(), Error> {
+        let (sender, mut news) = mpsc::channel(4);
+        let receive = async {
+            let mut outcome = Ok(());
+            while let Some(item) = news.recv().await {
+                match item {
+                    News::Chunk { node, chunk } => take(node, chunk),
+                    News::Unreadable { node, cause } => {
+                        outcome = Err(Error::Unreachable(cannot_read(&node, &cause)))
+                    }
+                }
+            }
+            outcome
+        };
+        let (read, received) = tokio::join!(read_nodes(self, id, sender), receive);
+        read.and(received)
+    }
+}
+
+fn cannot_read(node: &str, cause: &Status) -> String {
+    format!("cannot read the logs on node {node}: {}", describe(cause))
 }
 
 async fn locate(client: &Client, id: ApplicationId) -> Result<Vec<NodeAccess>, Error> {

@@ -2,7 +2,7 @@
 
 use clap::Subcommand;
 use ryarn_proto::channel::host_port;
-use ryarn_proto::{Empty, Node, format_mib};
+use ryarn_proto::{Node, format_mib};
 use serde_json::{Value, json};
 
 use super::{Format, resources_json, table};
@@ -16,8 +16,7 @@ pub enum NodeCommand {
 }
 
 pub(super) async fn run(client: &Client, NodeCommand::List(format): NodeCommand) -> Result<(), Error> {
-    let nodes =
-        client.call(Empty {}, |mut service, all| async move { service.list_nodes(all).await }).await?.nodes;
+    let nodes = client.nodes().await?;
     let header = ["NAME", "STATE", "ADDRESS", "RACK", "CONTAINERS", "MEMORY", "VCORES", "PLATFORM", "HEALTH"];
     format.print(nodes.iter().map(node_json).collect(), table(header, nodes.iter().map(row)))
 }

@@ -1,0 +1,36 @@
+//! Looking at a cluster's applications and nodes.
+
+use ryarn_proto::{Application, ApplicationId, ApplicationState, Empty, ListApplicationsRequest, Node};
+
+use crate::{Client, Error};
+
+impl Client {
+    /// An application as it is now.
+    pub async fn application(&self, id: ApplicationId) -> Result<Application, Error> {
+        Ok(self.watch(id).await?.0)
+    }
+
+    /// The applications in one of `states`, or all if there are none, oldest first.
+    pub async fn applications(&self, states: &[ApplicationState]) -> Result<Vec<Application>, Error> {
+        let mut request =
+            ListApplicationsRequest { states: states.iter().map(|&s| s.into()).collect(), after: None };
+        let mut applications = Vec::new();
+        loop {
+            let page = self
+                .call(request.clone(), |mut service, request| async move {
+                    service.list_applications(request).await
+                })
+                .await?;
+            applications.extend(page.applications);
+            if page.next <= request.after {
+                return Ok(applications);
+            }
+            request.after = page.next;
+        }
+    }
+
+    /// The nodes, in any state.
+    pub async fn nodes(&self) -> Result<Vec<Node>, Error> {
+        Ok(self.call(Empty {}, |mut service, all| async move { service.list_nodes(all).await }).await?.nodes)
+    }
+}
