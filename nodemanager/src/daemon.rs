@@ -18,11 +18,13 @@ use crate::account::{Accounts, Policy};
 use crate::chores::Chores;
 use crate::config::Config;
 use crate::driver::{Driver, Input, Tools};
+use crate::gpus::Gpus;
 use crate::handle::Handle;
 use crate::layout::Layout;
 use crate::lifecycle::Event;
 use crate::link::Link;
 use crate::localize::{Cache, Localizer, Sources, Wanted};
+use crate::ports::Ports;
 use crate::service::Service;
 use crate::shuffle::Shuffle;
 use crate::{logs, machine};
@@ -51,6 +53,7 @@ impl NodeManager {
     pub async fn start(config: Config) -> anyhow::Result<Self> {
         let (capacity, cache_bytes) = (config.capacity()?, config.cache_bytes()?);
         let (log_retention, restart_grace) = (config.log_retention()?, config.restart_grace()?);
+        let (labels, gpus) = (config.labels()?, Gpus::new(config.gpus()?));
         let key = Key::from_text(&read(&config.node_key)?).with_context(|| {
             format!("{} holds no node key; use the file that `ryarn init` wrote", config.node_key.display())
         })?;
@@ -71,6 +74,7 @@ impl NodeManager {
             capacity: Some(capacity),
             platform: Some(machine::platform()),
             only_owner: policy == Policy::OwnerOnly,
+            labels,
             ..Registration::default()
         };
         let (inputs, driver_inputs) = mpsc::channel(QUEUE_LENGTH);
@@ -93,6 +97,7 @@ impl NodeManager {
             registration: link.registration.subscribe(),
             log_activity: log_activity.downgrade(),
             shuffle: Shuffle::default(),
+            ports: Ports::default(),
         });
         let chores = Chores::default();
         let localizer = Arc::new(Localizer {
@@ -100,6 +105,7 @@ impl NodeManager {
             host,
             layout: layout.clone(),
             accounts: handle.accounts.clone(),
+            gpus,
             sources: Sources::new(resourcemanager),
             cache: Cache::open(&layout.caches(), cache_bytes, chores.clone())?,
         });

@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::chores::Chores;
 use crate::disk;
+use crate::gpus::GpuLease;
 use crate::keeper::client::{Keeper, take_stock};
 use crate::keeper::protocol::{News, Order, Run};
 use crate::layout::Layout;
@@ -47,6 +48,7 @@ struct Holdings {
     /// Made by localizing, and given to the keeper when the core says so.
     run: Option<Run>,
     _leases: Vec<Lease>,
+    _gpus: Option<GpuLease>,
     was_stopped: bool,
 }
 
@@ -92,7 +94,7 @@ impl Driver {
             tasks: JoinSet::new(),
             check_disk_at: None,
         };
-        driver.handle(recovered);
+        recovered.into_iter().for_each(|event| driver.handle(event));
         // Before the first registration, so that a node with a bad disk is given nothing.
         driver.hear_check(disk::check(&driver.tools.layout), Occasion::Routine);
         Ok(driver)
@@ -179,6 +181,9 @@ impl Driver {
     fn take_exit(&mut self, news: News) {
         self.sweep(&news);
         if let Some(exit) = news.exit {
+            if let Some(container) = exit.container.filter(|_| news.published) {
+                self.handle(Event::Published(container.application_id()));
+            }
             self.handle(Event::Exited(exit));
         }
     }
@@ -197,7 +202,7 @@ impl Driver {
             match recover(&self.tools, &mut self.holdings).await {
                 Ok((keeper, recovered)) => {
                     self.keeper = keeper;
-                    return self.handle(recovered);
+                    return recovered.into_iter().for_each(|event| self.handle(event));
                 }
                 Err(error) => tracing::error!("{error:#}"),
             }
@@ -210,8 +215,13 @@ impl Driver {
             Finished::Removing(application) => self.handle(Event::Removed(application)),
             Finished::Localizing(container, Ok(localized)) => {
                 if let Some(holdings) = self.holdings.get_mut(&container) {
-                    let Localized { run, leases } = *localized;
-                    *holdings = Holdings { run: Some(run), _leases: leases, ..Holdings::default() };
+                    let Localized { run, leases, gpus } = *localized;
+                    *holdings = Holdings {
+                        run: Some(run),
+                        _leases: leases,
+                        _gpus: Some(gpus),
+                        ..Holdings::default()
+                    };
                 }
                 self.handle(Event::Localized(container, Ok(())));
             }
@@ -316,14 +326,18 @@ impl Driver {
 async fn recover(
     tools: &Tools,
     holdings: &mut HashMap<ContainerId, Holdings>,
-) -> anyhow::Result<(Keeper, Event)> {
+) -> anyhow::Result<(Keeper, Vec<Event>)> {
     let (keeper, tenants) = Keeper::connect(&tools.layout, tools.restart_grace).await?;
     for tenant in &tenants {
         let leases =
             tenant.cached.iter().filter_map(|entry| tools.localizer.cache.lease_again(entry)).collect();
-        holdings.insert(tenant.container, Holdings { _leases: leases, ..Holdings::default() });
+        let gpus = tools.localizer.gpus.lease_again(&tenant.gpus);
+        holdings
+            .insert(tenant.container, Holdings { _leases: leases, _gpus: Some(gpus), ..Holdings::default() });
     }
-    Ok((keeper, Event::Recovered(take_stock(&tools.layout, &tenants, &tools.chores)?)))
+    let inventory = take_stock(&tools.layout, &tenants, &tools.chores)?;
+    let publishers = inventory.applications.clone().into_iter().filter(|&id| tools.layout.has_published(id));
+    Ok((keeper, [Event::Recovered(inventory)].into_iter().chain(publishers.map(Event::Published)).collect()))
 }
 
 async fn room_to_report(

@@ -16,6 +16,7 @@ use crate::driver::Input;
 use crate::layout::Layout;
 use crate::lifecycle::{Presence, Refusal, Start};
 use crate::logs::{self, Activity};
+use crate::ports::Ports;
 use crate::shuffle::Shuffle;
 
 /// How long a call waits for a node that is just registering.
@@ -41,6 +42,7 @@ pub struct Handle {
     pub(crate) registration: watch::Receiver<Option<(u64, u64)>>,
     pub(crate) log_activity: broadcast::WeakSender<Activity>,
     pub(crate) shuffle: Shuffle,
+    pub(crate) ports: Ports,
 }
 
 impl Handle {
@@ -56,7 +58,7 @@ impl Handle {
 
     /// Starts a container that was granted to the caller's application.
     pub async fn start(&self, caller: &Caller, container_token: &str, launch: Launch) -> Result<(), Status> {
-        let Purpose::Container(ContainerClaim { id, user, size, registration_number, .. }) =
+        let Purpose::Container(ContainerClaim { id, user, size, registration_number, origin }) =
             self.key.verify(container_token, &self.name)?
         else {
             return Err(Status::permission_denied(
@@ -70,7 +72,7 @@ impl Handle {
         }
         // A grant can reach its master before the welcome that preceded it reaches the node.
         wait_briefly(&self.registration, |now| *now >= Some((container.epoch(), registration_number))).await;
-        let start = Start { container, user, size: required(size, "size")?, launch };
+        let start = Start { container, user, size: required(size, "size")?, origin, launch };
         self.ask(|answer| Input::Start(start, registration_number, answer)).await?.map_err(|refusal| match refusal {
             Refusal::Unregistered => self.unregistered(),
             Refusal::Lapsed => Status::failed_precondition(format!(
@@ -95,6 +97,13 @@ impl Handle {
     /// Sends the logs of the caller's application, and with `follow` whatever is added until it finishes.
     pub fn read_logs(self: &Arc<Self>, caller: &Caller, follow: bool) -> Pieces<LogChunk> {
         logs::read(self.clone(), caller.application, follow)
+    }
+
+    /// A TCP port that is free on this node, and was not handed out lately.
+    pub fn free_port(&self, _: &Caller) -> Result<u16, Status> {
+        self.ports.take().map_err(|cause| {
+            Status::resource_exhausted(format!("the node {} finds no free port: {cause}", self.name))
+        })
     }
 
     pub(crate) async fn presence(&self, application: ApplicationId) -> Result<Presence, Status> {

@@ -76,6 +76,11 @@ impl Layout {
         self.application(id.application_id()).join(name)
     }
 
+    /// Whether the application has left files to be served.
+    pub fn has_published(&self, id: ApplicationId) -> bool {
+        fs::read_dir(self.shared(id)).is_ok_and(|mut entries| entries.next().is_some())
+    }
+
     pub fn all_logs(&self) -> PathBuf {
         self.root.join("logs")
     }

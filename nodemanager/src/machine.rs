@@ -11,12 +11,16 @@ pub fn kilobyte_field(table: &str, name: &str) -> Option<u64> {
     Some(value.split_whitespace().next()?.parse::<u64>().ok()? << 10)
 }
 
-/// What a node offers unless told otherwise: 80% of the machine's memory, or of the tightest limit of the
-/// cgroups that hold this process if that is less.
+/// What a node offers unless told otherwise: 80% of the memory that the daemon may use.
 pub fn default_memory_bytes() -> Option<u64> {
+    Some(memory_bytes()? / 5 * 4)
+}
+
+/// The machine's memory, or the tightest limit of the cgroups that hold this process if that is less.
+pub fn memory_bytes() -> Option<u64> {
     let installed = kilobyte_field(&fs::read_to_string("/proc/meminfo").ok()?, "MemTotal")?;
     let memberships = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    Some(cgroup_limit(&memberships, Path::new("/sys/fs/cgroup")).unwrap_or(installed).min(installed) / 5 * 4)
+    Some(cgroup_limit(&memberships, Path::new("/sys/fs/cgroup")).unwrap_or(installed).min(installed))
 }
 
 fn cgroup_limit(memberships: &str, mount: &Path) -> Option<u64> {

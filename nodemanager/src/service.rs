@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ryarn_proto::channel::bearer_token;
 use ryarn_proto::container_service_server::ContainerService;
-use ryarn_proto::{Chunk, Empty, FetchRequest, LogChunk, ReadLogsRequest, StartRequest, required};
+use ryarn_proto::{Chunk, Empty, FetchRequest, LogChunk, Port, ReadLogsRequest, StartRequest, required};
 use tonic::{Request, Response, Status};
 
 use crate::handle::{Caller, Handle, Pieces};
@@ -39,5 +39,10 @@ impl ContainerService for Service {
     ) -> Result<Response<Self::ReadLogsStream>, Status> {
         let (caller, ReadLogsRequest { follow }) = self.open(request)?;
         Ok(Response::new(self.0.read_logs(&caller, follow)))
+    }
+
+    async fn free_port(&self, request: Request<Empty>) -> Result<Response<Port>, Status> {
+        let (caller, Empty {}) = self.open(request)?;
+        Ok(Response::new(Port { port: self.0.free_port(&caller)?.into() }))
     }
 }

@@ -1,6 +1,7 @@
 //! What a NodeManager does with plain commands: their files, limits, accounts and ends.
 
 mod disk;
+mod offers;
 mod presence;
 mod rig;
 

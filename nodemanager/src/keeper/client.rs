@@ -118,7 +118,7 @@ pub fn take_stock(layout: &Layout, tenants: &[Tenant], chores: &Chores) -> io::R
     let live = |tenant: &Tenant| LiveContainer {
         id: Some(tenant.container),
         size: Some(tenant.size.clone()),
-        origin: None,
+        origin: tenant.origin,
     };
     let mut inventory = Inventory { running: tenants.iter().map(live).collect(), ..Inventory::default() };
     let in_use = Vec::from_iter(tenants.iter().map(|tenant| layout.work(tenant.container)));

@@ -262,7 +262,8 @@ impl Keeper {
     fn abort(&mut self, container: ContainerId, cause: String) {
         let exit = completion(container, ABORTED, cause);
         exits::record(&self.layout, &exit);
-        self.tell(&News { exit: Some(exit), ..News::default() });
+        let published = self.layout.has_published(container.application_id());
+        self.tell(&News { exit: Some(exit), published, ..News::default() });
     }
 
     fn tell(&mut self, news: &News) {

@@ -7,7 +7,7 @@ use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
 
 use prost::Message;
-use ryarn_proto::{Completion, ContainerId, Resources};
+use ryarn_proto::{Completion, ContainerId, Origin, Resources};
 
 use crate::account::Account;
 
@@ -61,6 +61,10 @@ pub struct Tenant {
     /// The cache entries that it uses.
     #[prost(string, repeated, tag = 3)]
     pub cached: Vec<String>,
+    #[prost(message, optional, tag = 4)]
+    pub origin: Option<Origin>,
+    #[prost(string, repeated, tag = 5)]
+    pub gpus: Vec<String>,
 }
 
 /// The keeper's first message on each connection.
@@ -86,6 +90,9 @@ pub struct News {
     /// With `exit`: the working folder is already gone.
     #[prost(bool, tag = 3)]
     pub swept: bool,
+    /// With `exit`: the application has files in its shared folder.
+    #[prost(bool, tag = 4)]
+    pub published: bool,
 }
 
 /// Cuts a stream of bytes into messages, each led by its length.

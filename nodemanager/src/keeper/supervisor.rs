@@ -85,7 +85,8 @@ impl<'a> Supervisor<'a> {
         exits::record(self.layout, &exit);
         // A folder with files in it may take long to remove, so that is left to the daemon.
         let swept = std::fs::remove_dir(self.layout.work(id)).is_ok();
-        self.keeper.send(&News { wrote: wrote.then_some(id), exit: Some(exit), swept });
+        let published = self.layout.has_published(id.application_id());
+        self.keeper.send(&News { wrote: wrote.then_some(id), exit: Some(exit), swept, published });
     }
 
     fn start(&mut self, run: &Run) -> Result<Container, SpawnError> {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ryarn_proto::{
-    ApplicationId, Completion, ContainerId, Launch, LiveContainer, Registration, Resources, ToNode,
+    ApplicationId, Completion, ContainerId, Launch, LiveContainer, Origin, Registration, Resources, ToNode,
 };
 
 /// A container that is to run.
@@ -15,6 +15,8 @@ pub struct Start {
     pub user: String,
     /// What it was granted.
     pub size: Resources,
+    /// The ask that it answers, if a master started it.
+    pub origin: Option<Origin>,
     /// What it runs.
     pub launch: Launch,
 }
@@ -45,6 +47,8 @@ pub enum Event {
     Localized(ContainerId, Result<(), String>),
     /// All of a container's processes are gone.
     Exited(Completion),
+    /// The application has files in its shared folder. It comes before the exit of the container that left them.
+    Published(ApplicationId),
     /// Answers [`Effect::Remove`].
     Removed(ApplicationId),
     /// The disk was checked: why the node can take no new containers, if it cannot.

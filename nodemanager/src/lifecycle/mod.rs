@@ -12,8 +12,8 @@ use std::time::Duration;
 pub use events::{Effect, Event, Inventory, Presence, Refusal, Start};
 use ryarn_proto::exit_status::{ABORTED, APPLICATION_ENDED, DISKS_FAILED};
 use ryarn_proto::{
-    ApplicationId, Assignment, Completion, ContainerId, FromNode, LiveContainer, Registration, Resources,
-    Stop, ToNode,
+    ApplicationId, Assignment, Completion, ContainerId, FromNode, LiveContainer, Origin, Registration,
+    Resources, Stop, ToNode,
 };
 use session::{Condition, Session};
 
@@ -33,6 +33,7 @@ enum Stage {
 
 struct Container {
     size: Resources,
+    origin: Option<Origin>,
     stage: Stage,
 }
 
@@ -52,6 +53,7 @@ struct Application {
     spent: BTreeSet<ContainerId>,
     /// How often the node has turned unhealthy while it was here.
     disk_failures: u32,
+    has_published: bool,
 }
 
 /// One node's books. Times are measured from any fixed moment.
@@ -87,6 +89,7 @@ impl Lifecycle {
                     self.complete(id, self.blame_disk(id, exit), out);
                 }
             }
+            Event::Published(application) => self.published(application),
             Event::Removed(application) => self.forget(now, application),
             Event::Checked(trouble) => self.checked(trouble.unwrap_or_default()),
             Event::Restarting(grace) => {
@@ -149,6 +152,15 @@ impl Lifecycle {
         self.applications.is_empty()
     }
 
+    fn published(&mut self, id: ApplicationId) {
+        if let Some(application) = self.applications.get_mut(&id)
+            && !std::mem::replace(&mut application.has_published, true)
+            && let Some(session) = &mut self.session
+        {
+            session.publishers.push(id);
+        }
+    }
+
     fn checked(&mut self, trouble: String) {
         if self.is_healthy() && !trouble.is_empty() {
             self.applications.values_mut().for_each(|application| application.disk_failures += 1);
@@ -194,9 +206,9 @@ impl Lifecycle {
 
     fn attach(&mut self, description: Registration) {
         let live = |(&id, container): (&ContainerId, &Container)| LiveContainer {
-            origin: None,
             id: Some(id),
             size: Some(container.size.clone()),
+            origin: container.origin,
         };
         let registration = Registration {
             containers: self.containers().map(live).collect(),
@@ -204,7 +216,9 @@ impl Lifecycle {
             ..description
         };
         // Newest first: if they take several messages, the old ones were most likely heard before a restart.
-        self.session = Some(Session::new(registration, self.unacknowledged.keys().rev().copied().collect()));
+        let completed = self.unacknowledged.keys().rev().copied().collect();
+        let publishers = self.applications.iter().filter(|(_, known)| known.has_published).map(|(&id, _)| id);
+        self.session = Some(Session::new(registration, completed, publishers.collect()));
     }
 
     fn obey(&mut self, orders: ToNode, out: &mut Vec<Effect>) {
@@ -233,7 +247,7 @@ impl Lifecycle {
         let Some(id) = container.filter(|&id| !self.has_seen(id)) else { return };
         if self.accepts(id.application_id()) {
             let (size, launch) = (size.unwrap_or_default(), launch.unwrap_or_default());
-            self.admit(Start { container: id, user, size, launch }, out);
+            self.admit(Start { container: id, user, size, origin: None, launch }, out);
         } else {
             self.complete(id, application_ended(id), out);
         }
@@ -241,7 +255,8 @@ impl Lifecycle {
 
     fn admit(&mut self, start: Start, out: &mut Vec<Effect>) {
         let application = self.applications.entry(start.container.application_id()).or_default();
-        let container = Container { size: start.size.clone(), stage: Stage::Localizing };
+        let container =
+            Container { size: start.size.clone(), origin: start.origin, stage: Stage::Localizing };
         application.containers.insert(start.container, container);
         out.push(Effect::Localize(start));
     }
@@ -313,11 +328,12 @@ impl Lifecycle {
             self.applications.entry(id).or_default();
         }
         let mut running = BTreeSet::new();
-        for LiveContainer { id, size, .. } in inventory.running {
+        for LiveContainer { id, size, origin } in inventory.running {
             let Some(id) = id else { continue };
             running.insert(id);
             let containers = &mut self.applications.entry(id.application_id()).or_default().containers;
-            containers.insert(id, Container { size: size.unwrap_or_default(), stage: Stage::Running });
+            containers
+                .insert(id, Container { size: size.unwrap_or_default(), origin, stage: Stage::Running });
         }
         for exit in inventory.exits {
             let Some(id) = exit.container.filter(|id| !running.contains(id)) else { continue };

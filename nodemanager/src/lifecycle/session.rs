@@ -36,10 +36,15 @@ pub struct Session {
     pub started: Vec<ContainerId>,
     pub completed: VecDeque<ContainerId>,
     pub cleaned: Vec<ApplicationId>,
+    pub publishers: Vec<ApplicationId>,
 }
 
 impl Session {
-    pub fn new(registration: Registration, completed: VecDeque<ContainerId>) -> Self {
+    pub fn new(
+        registration: Registration,
+        completed: VecDeque<ContainerId>,
+        publishers: Vec<ApplicationId>,
+    ) -> Self {
         Self {
             registration: Some(registration),
             terms: None,
@@ -48,6 +53,7 @@ impl Session {
             started: Vec::new(),
             completed,
             cleaned: Vec::new(),
+            publishers,
         }
     }
 
@@ -92,7 +98,7 @@ impl Session {
             registration: self.registration.take(),
             started: mem::take(&mut self.started),
             completions,
-            publishers: Vec::new(),
+            publishers: mem::take(&mut self.publishers),
             // An application is not reported clean ahead of its containers' ends.
             cleaned: if self.completed.is_empty() { mem::take(&mut self.cleaned) } else { Vec::new() },
         }

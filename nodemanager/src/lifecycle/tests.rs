@@ -13,7 +13,13 @@ fn id(sequence: u64) -> ContainerId {
 }
 
 fn start_of(container: ContainerId) -> Start {
-    Start { container, user: "ann".into(), size: Resources::new(1, 1), launch: Launch::default() }
+    Start {
+        container,
+        user: "ann".into(),
+        size: Resources::new(1, 1),
+        origin: None,
+        launch: Launch::default(),
+    }
 }
 
 fn stop_of(container: ContainerId) -> ToNode {
@@ -95,6 +101,20 @@ fn a_container_starts_once_however_often_it_is_asked() {
 
     node.order(ToNode { forget: vec![id(2)], ..ToNode::default() });
     assert_eq!(node.start(id(2)), Ok(vec![]));
+}
+
+#[test]
+fn each_stream_hears_of_origins_and_once_of_each_publisher() {
+    let mut node = Node::registered();
+    let origin = Some(Origin { priority: 2, request_id: -7, gang: 5 });
+    node.core.start(Start { origin, ..start_of(id(2)) }, 1, &mut Vec::new()).unwrap();
+    for expected in [&[APPLICATION][..], &[]] {
+        node.on(Event::Published(APPLICATION));
+        assert_eq!(node.report().publishers, expected);
+    }
+    let first = node.register(2);
+    assert_eq!(first.publishers, [APPLICATION]);
+    assert_eq!(first.registration.unwrap().containers, [LiveContainer { origin, ..live(id(2)) }]);
 }
 
 #[test]

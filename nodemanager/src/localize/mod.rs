@@ -20,6 +20,7 @@ pub use source::Sources;
 use tokio::time::sleep;
 
 use crate::account::{Account, Accounts};
+use crate::gpus::{self, GpuLease, Gpus};
 use crate::keeper::protocol::{Run, Tenant};
 use crate::layout::{Layout, SECRETS, is_plain_name};
 use crate::lifecycle::Start;
@@ -27,10 +28,11 @@ use crate::lifecycle::Start;
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin";
 const DOWNLOAD_RETRY_PAUSE: Duration = Duration::from_millis(250);
 
-/// A container that is ready to run, and the leases that keep its files in the cache.
+/// A container that is ready to run, and the leases that keep its files in the cache and its GPUs its own.
 pub struct Localized {
     pub run: Run,
     pub leases: Vec<Lease>,
+    pub gpus: GpuLease,
 }
 
 pub struct Localizer {
@@ -38,6 +40,7 @@ pub struct Localizer {
     pub host: String,
     pub layout: Layout,
     pub accounts: Arc<Accounts>,
+    pub gpus: Gpus,
     pub sources: Sources,
     pub cache: Cache,
 }
@@ -54,13 +57,18 @@ impl Localizer {
             links.insert(file.name.clone(), bytes(self.cache.content(&lease)));
             leases.push(lease);
         }
-        let env = self.environment(&start, &account);
-        let Start { container, size, launch: Launch { argv, secrets, .. }, .. } = start;
-        let tenant =
-            Tenant { container, size, cached: leases.iter().map(|lease| lease.entry().into()).collect() };
+        let gpus = self.gpus.lease(start.size.named.get(gpus::RESOURCE).copied().unwrap_or(0)).await?;
+        let mut env = self.environment(&start, &account);
+        if !self.gpus.is_empty() {
+            env.insert(gpus::VARIABLE.into(), gpus.devices.join(",").into());
+        }
+        let Start { container, size, origin, launch: Launch { argv, secrets, .. }, .. } = start;
+        let cached = leases.iter().map(|lease| lease.entry().into()).collect();
+        let tenant = Tenant { container, size, cached, origin, gpus: gpus.devices.clone() };
         Ok(Localized {
             run: Run { tenant, account: Account::clone(&account), argv, env, links, secrets },
             leases,
+            gpus,
         })
     }
 

@@ -171,7 +171,7 @@ impl Master {
     fn start(&mut self, system: &mut System, me: Pid, grant: Grant) {
         let (container, size) = (grant.container.unwrap_or_default(), grant.size.unwrap_or_default());
         let node = node_number(&grant.access.unwrap_or_default().node.unwrap_or_default().name);
-        let start = Start { container, user: String::new(), size, launch: launch(WORKER) };
+        let start = Start { container, user: String::new(), size, origin: None, launch: launch(WORKER) };
         self.workers.insert(container, None);
         let call = Call::Start(Box::new(start), grant.registration_number);
         self.calls.make(system, me, Host::Node(node), call, START_PATIENCE);

@@ -195,7 +195,11 @@ impl Rig {
     }
 
     pub fn grant(&self, master: &mut Master) -> Grant {
-        let ask = Ask { size: Some(Resources::new(CONTAINER_MIB, 0)), count: 1, ..Ask::default() };
+        self.grant_of(master, Resources::new(CONTAINER_MIB, 0))
+    }
+
+    pub fn grant_of(&self, master: &mut Master, size: Resources) -> Grant {
+        let ask = Ask { size: Some(size), count: 1, ..Ask::default() };
         master.send(FromMaster { asks: vec![ask], ..FromMaster::default() });
         self.listen(master, |master| master.grants.pop())
     }
