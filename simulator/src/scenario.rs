@@ -131,7 +131,8 @@ impl JobShape {
     }
 
     pub fn plan(&self) -> Plan {
-        let split = Split { pieces: vec![Piece { length: TASK_SIZE, ..Piece::default() }] };
+        let split =
+            Split { pieces: vec![Piece { length: TASK_SIZE, ..Piece::default() }], ..Split::default() };
         Plan {
             tasks: Some(TaskPlan { reducers: self.reduces, ..TaskPlan::default() }),
             splits: vec![split; self.maps as usize],

@@ -32,6 +32,10 @@ impl Scripted {
                     eprintln!("the last words of {visit}");
                     std::process::exit(7);
                 }
+                "fail" => {
+                    eprintln!("the last words of {visit}");
+                    return Err(Error::msg("it fails as it was told"));
+                }
                 "hang" => {}
                 _ => self.waits.add(1),
             }

@@ -85,15 +85,17 @@ pub(super) fn split_files(files: &[InputFile], tuning: &Tuning, combines: bool) 
         );
         let cost = file.weight.saturating_add(OPEN_COST);
         if parts > 1 {
-            let piece =
-                |(start, length)| Split { pieces: vec![Piece { start, length, ..file.whole.clone() }] };
+            let piece = |(start, length)| Split {
+                pieces: vec![Piece { start, length, ..file.whole.clone() }],
+                ..Split::default()
+            };
             splits.extend(divide(file.whole.length, parts).map(piece));
             room = 0;
         } else if let Some(split) = splits.last_mut().filter(|_| cost <= room) {
             split.pieces.push(file.whole.clone());
             room -= cost;
         } else {
-            splits.push(Split { pieces: vec![file.whole.clone()] });
+            splits.push(Split { pieces: vec![file.whole.clone()], ..Split::default() });
             room = target.saturating_sub(cost);
         }
     }
@@ -104,7 +106,10 @@ pub(super) fn split_files(files: &[InputFile], tuning: &Tuning, combines: bool) 
 pub(super) fn split_rows(rows: u64, tuning: &Tuning) -> Vec<Split> {
     let maps = tuning.maps.unwrap_or(rows.div_ceil(ROWS_PER_MAP).clamp(2, MANY_MAPS));
     divide(rows, maps)
-        .map(|(start, length)| Split { pieces: vec![Piece { start, length, ..Piece::default() }] })
+        .map(|(start, length)| Split {
+            pieces: vec![Piece { start, length, ..Piece::default() }],
+            ..Split::default()
+        })
         .collect()
 }
 

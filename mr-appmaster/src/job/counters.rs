@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use prost::Message;
 use ryarn_mapreduce::wire::MAX_COUNTERS;
 use ryarn_proto::Counter;
 
@@ -9,38 +10,87 @@ use super::report::shorten;
 
 const LONGEST_NAME: usize = 128;
 
+#[derive(Clone)]
+struct Sum {
+    group: String,
+    name: String,
+    /// Wide, so that a task's share can be taken out again exactly.
+    value: i128,
+}
+
 #[derive(Clone, Default)]
 pub(super) struct Counters {
     /// In the order in which tasks first gave them.
-    pub(super) sums: Vec<Counter>,
+    sums: Vec<Sum>,
     places: HashMap<(String, String), usize>,
 }
 
+/// What one task has added to the sums. It is kept encoded, as a job may have a million maps.
+#[derive(Clone, Default)]
+pub(super) struct Share(Box<[u8]>);
+
+#[derive(Message)]
+struct Addends {
+    #[prost(sint64, repeated, tag = "1")]
+    by_place: Vec<i64>,
+}
+
 impl Counters {
-    /// Adds one task's counters, and says whether there was room for all.
-    pub(super) fn add(&mut self, counters: Vec<Counter>) -> bool {
-        self.add_up_to(counters, MAX_COUNTERS)
+    /// Puts a task's counters in the place of its earlier `share`, and says whether there was room for all.
+    pub(super) fn replace(&mut self, share: &mut Share, counters: Vec<Counter>) -> bool {
+        self.subtract(share);
+        let (mut addends, mut all_fit) = (Addends::default(), true);
+        for counter in counters {
+            let Some((place, added)) = self.add(counter, MAX_COUNTERS) else {
+                all_fit = false;
+                continue;
+            };
+            addends.by_place.resize(addends.by_place.len().max(place + 1), 0);
+            addends.by_place[place] = addends.by_place[place].saturating_add(added);
+        }
+        *share = Share(addends.encode_to_vec().into());
+        all_fit
+    }
+
+    /// Peaks stay, as they were reached all the same.
+    pub(super) fn subtract(&mut self, share: &mut Share) {
+        let addends = Addends::decode(&*std::mem::take(share).0).unwrap_or_default();
+        self.sums.iter_mut().zip(addends.by_place).for_each(|(sum, added)| sum.value -= i128::from(added));
     }
 
     pub(super) fn merge(&mut self, other: &Self) {
-        self.add_up_to(other.sums.clone(), usize::MAX);
+        for counter in other.totals() {
+            self.add(counter, usize::MAX);
+        }
     }
 
-    fn add_up_to(&mut self, counters: Vec<Counter>, limit: usize) -> bool {
-        let mut all_fit = true;
-        for Counter { group, name, value } in counters {
-            let key = (shorten(group, LONGEST_NAME), shorten(name, LONGEST_NAME));
-            if let Some(&place) = self.places.get(&key) {
-                let sum = &mut self.sums[place].value;
-                *sum = if key.1.starts_with("Peak ") { value.max(*sum) } else { value.saturating_add(*sum) };
-            } else if self.sums.len() < limit {
+    pub(super) fn totals(&self) -> impl Iterator<Item = Counter> {
+        self.sums.iter().cloned().map(|Sum { group, name, value }| Counter {
+            group,
+            name,
+            value: value.clamp(i64::MIN.into(), i64::MAX.into()) as i64,
+        })
+    }
+
+    /// Returns the counter's place and what was added there, unless it would be one more than `limit`.
+    fn add(&mut self, Counter { group, name, value }: Counter, limit: usize) -> Option<(usize, i64)> {
+        let key = (shorten(group, LONGEST_NAME), shorten(name, LONGEST_NAME));
+        let place = match self.places.get(&key) {
+            Some(&place) => place,
+            None if self.sums.len() >= limit => return None,
+            None => {
                 self.places.insert(key.clone(), self.sums.len());
-                self.sums.push(Counter { group: key.0, name: key.1, value });
-            } else {
-                all_fit = false;
+                self.sums.push(Sum { group: key.0, name: key.1, value: 0 });
+                self.sums.len() - 1
             }
+        };
+        let sum = &mut self.sums[place];
+        if sum.name.starts_with("Peak ") {
+            sum.value = sum.value.max(value.into());
+            return Some((place, 0));
         }
-        all_fit
+        sum.value += i128::from(value);
+        Some((place, value))
     }
 }
 
@@ -56,18 +106,28 @@ mod tests {
     fn values_are_summed_and_peaks_are_not() {
         let mut counters = Counters::default();
         for value in [3, i64::MAX, 2] {
-            counters.add(vec![counter("n", value), counter("Peak n", value % 10)]);
+            counters.replace(&mut Share::default(), vec![counter("n", value), counter("Peak n", value % 10)]);
         }
-        assert_eq!(counters.sums, [counter("n", i64::MAX), counter("Peak n", 7)]);
+        assert_eq!(Vec::from_iter(counters.totals()), [counter("n", i64::MAX), counter("Peak n", 7)]);
+    }
+
+    #[test]
+    fn a_tasks_second_counters_replace_its_first() {
+        let (mut counters, mut share) = (Counters::default(), Share::default());
+        counters.replace(&mut Share::default(), vec![counter("other", 1), counter("n", 5)]);
+        counters.replace(&mut share, vec![counter("n", i64::MAX), counter("first", -4)]);
+        counters.replace(&mut share, vec![counter("n", 2)]);
+        assert_eq!(Vec::from_iter(counters.totals().map(|counter| counter.value)), [1, 7, 0]);
     }
 
     #[test]
     fn maps_with_too_many_counters_leave_room_for_the_reduces() {
-        let mut counters = Counters::default();
-        assert!(!counters.add((0..=MAX_COUNTERS).map(|n| counter(&n.to_string(), 1)).collect()));
-        let mut of_reduces = Counters::default();
-        assert!(of_reduces.add(vec![counter("Reduce input groups", 1), counter("0", 1)]));
+        let [mut counters, mut of_reduces] = [(); 2].map(|()| Counters::default());
+        let too_many = (0..=MAX_COUNTERS).map(|n| counter(&n.to_string(), 1)).collect();
+        assert!(!counters.replace(&mut Share::default(), too_many));
+        let few = vec![counter("Reduce input groups", 1), counter("0", 1)];
+        assert!(of_reduces.replace(&mut Share::default(), few));
         counters.merge(&of_reduces);
-        assert_eq!(counters.sums.len(), MAX_COUNTERS + 1);
+        assert_eq!(counters.totals().count(), MAX_COUNTERS + 1);
     }
 }

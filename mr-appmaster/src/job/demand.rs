@@ -9,6 +9,8 @@ use super::{Effect, Job, Kind};
 
 /// The most lines of retries that are served at once, each with an ask of its own.
 const MAX_LINES: usize = 64;
+/// An ask that lists hosts is dear, so it is not sent again until its count has fallen by one part in this.
+const LOCATED_ASK_STEP: usize = 64;
 
 /// In the order in which they get room, among tasks of one kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -84,6 +86,9 @@ impl Job {
     /// How many attempts could start now.
     pub(super) fn ready(&self) -> BTreeMap<Want, usize> {
         let mut ready = BTreeMap::new();
+        if self.is_doomed() {
+            return ready;
+        }
         for kind in Kind::ALL.into_iter().filter(|&kind| kind == Kind::Map || self.reduces_may_start()) {
             for (shuns, tasks) in self.tasks(kind).waiting.lines().take(MAX_LINES) {
                 let purpose = if shuns.is_empty() { Purpose::Anywhere } else { Purpose::Retry };
@@ -124,12 +129,14 @@ impl Job {
         let wanted = self.wanted();
         self.withdraw_asks(|want| !wanted.contains_key(want));
         for (want, count) in wanted {
+            let slack = if self.is_located(&want) { count / LOCATED_ASK_STEP } else { 0 };
             let Demand { requests, last_id, .. } = &mut self.demand;
             let request = requests.entry(want.clone()).or_insert_with(|| {
                 *last_id += 1;
                 Request { id: *last_id, count: None }
             });
-            if request.count.replace(count) != Some(count) {
+            if !request.count.is_some_and(|asked| (count..=count + slack).contains(&asked)) {
+                request.count = Some(count);
                 let id = request.id;
                 self.send_ask(&want, id, count);
             }
@@ -143,16 +150,24 @@ impl Job {
         }
     }
 
+    fn is_located(&self, want: &Want) -> bool {
+        want.purpose == Purpose::Anywhere && !self.tasks(want.kind).waiting.locality.is_empty()
+    }
+
     fn send_ask(&mut self, want: &Want, request_id: i64, count: usize) {
         let avoided: BTreeSet<_> = want.shuns.iter().chain(self.nodes.blacklist()).collect();
-        self.effects.push(Effect::Ask(Ask {
+        let mut ask = Ask {
             priority: want.priority(),
             request_id,
             size: Some(self.tasks(want.kind).size.clone()),
             count: count as u32,
             avoid_nodes: avoided.into_iter().map(|&node| self.nodes.name(node).into()).collect(),
             ..Ask::default()
-        }));
+        };
+        if count > 0 && self.is_located(want) {
+            self.tasks(want.kind).waiting.locality.prefer(&mut ask);
+        }
+        self.effects.push(Effect::Ask(ask));
     }
 }
 

@@ -9,6 +9,7 @@ use ryarn_proto::exit_status::{
 use ryarn_proto::{Completion, ContainerId};
 
 use super::nodes::NodeIndex;
+use super::notices::Sequel;
 use super::report::shorten;
 use super::tasks::ATTEMPTS_PER_MASTER;
 use super::{Attempt, Effect, Ending, Job, Kind, State, Worker};
@@ -16,6 +17,7 @@ use super::{Attempt, Effect, Ending, Job, Kind, State, Worker};
 /// How many launches in a row may fail before their workers connect.
 pub(super) const MAX_FAILED_LAUNCHES: u32 = 4;
 pub(super) const LONGEST_CAUSE: usize = 4000;
+const LONGEST_STDERR: usize = 5000;
 /// Workers give up on a master that is silent for long, which is not their fault.
 const LONG_PAUSE: Duration = Duration::from_secs(5);
 
@@ -34,16 +36,16 @@ impl Job {
     pub(super) fn exited(&mut self, completion: Completion) {
         let (container, now) = (completion.container.unwrap_or_default(), self.now());
         // A container that was given back has been accounted for.
-        let Some(worker) = self.workers.get_mut(&container) else { return self.show_stderr(completion) };
+        let Some(worker) = self.workers.get_mut(&container) else { return self.add_stderr(&completion) };
         match (&mut worker.state, completion.exit_status) {
             (State::Running(_), ABORTED)
             | (_, DISKS_FAILED | KILLED_BY_RESOURCEMANAGER | APPLICATION_ENDED) => {
-                self.kill(container, &describe(completion));
+                self.kill(container, &describe(&completion).0);
             }
             (State::Starting(start), status) => {
                 let kind = start.want.kind;
-                let cause = describe(completion) + &self.memory_note(kind, status);
-                self.fail_launch(container, &cause);
+                self.fail_launch(container, &(describe(&completion).0 + &self.memory_note(kind, status)));
+                self.add_stderr(&completion);
             }
             (State::Running(run), _) if matches!(run.ending, Some((Ending::Disconnected, _))) => {
                 self.died(container, completion);
@@ -60,7 +62,8 @@ impl Job {
         }
         let notes =
             self.input_note(run.attempt) + &self.memory_note(run.attempt.kind, completion.exit_status);
-        self.fail(container, &(describe(completion) + &notes), false);
+        self.fail(container, &(describe(&completion).0 + &notes), false);
+        self.add_stderr(&completion);
     }
 
     fn memory_note(&self, kind: Kind, exit_status: i32) -> String {
@@ -93,10 +96,11 @@ impl Job {
         };
         let text = format!("{container} on node {} failed to start: {cause}", self.nodes.name(node));
         let tries = start.failed_launches + 1;
-        if tries >= MAX_FAILED_LAUNCHES {
-            self.failure.get_or_insert(format!("no worker started in {tries} tries; {text}"));
-        }
-        self.announce_failure(container, text);
+        let sequel = match tries {
+            ..MAX_FAILED_LAUNCHES => Sequel::Retry,
+            _ => Sequel::JobFails(format!("no worker started in {tries} tries; ")),
+        };
+        self.announce_failure(container, text, sequel);
         if tries > self.failed_launches {
             self.failed_launches = tries;
             self.blame(node);
@@ -114,33 +118,19 @@ impl Job {
         tasks.task(task).failures += 1;
         tasks.task(task).shun(node);
         let failures = tasks.task(task).failures;
-        if !is_permanent && (failures < tasks.max_attempts || tasks.is_running(task)) {
-            self.retry(kind, task, cause);
+        let sequel = if !is_permanent && (failures < tasks.max_attempts || tasks.is_running(task)) {
+            Sequel::Retry
         } else if failures == 1 {
-            self.failure = Some(text.clone());
+            Sequel::JobFails(String::new())
         } else {
-            self.failure = Some(format!("{} {task} failed {failures} times; {text}", kind.name()));
+            Sequel::JobFails(format!("{} {task} failed {failures} times; ", kind.name()))
+        };
+        self.retry(kind, task, cause);
+        self.announce_failure(container, text, sequel);
+        if let Some((Ending::Exited(completion), _)) = &run.ending {
+            self.add_stderr(completion);
         }
-        self.announce_failure(container, text);
         self.blame(node);
-    }
-
-    /// Logs every failure, and shows the user the first, unless the job's own failure is about to say the same.
-    fn announce_failure(&mut self, container: ContainerId, text: String) {
-        if self.failure.is_none() && self.first_failure.is_none() {
-            self.first_failure = Some(container);
-            self.reporting.notice(format!("{text}\nTrying again."));
-        }
-        self.effects.push(Effect::Log(text));
-    }
-
-    /// The stderr of a worker that was alive when its attempt failed comes later, below the cause of its end.
-    fn show_stderr(&mut self, completion: Completion) {
-        if let Some(container) = self.first_failure.filter(|&first| Some(first) == completion.container)
-            && let Some((_, stderr)) = describe(completion).split_once('\n')
-        {
-            self.reporting.notice(format!("That was in {container}. {stderr}"));
-        }
     }
 
     pub(super) fn blame(&mut self, node: NodeIndex) {
@@ -150,7 +140,7 @@ impl Job {
         }
         self.withdraw_asks(|_| true);
         let text = format!("Node {} has failed the job {limit} times; it is avoided.", self.nodes.name(node));
-        if self.nodes.any_is_trusted() && self.failure.is_none() {
+        if self.nodes.any_is_trusted() && self.failure.is_none() && !self.is_doomed() {
             self.reporting.notice(text.clone());
         }
         self.effects.push(Effect::Log(text));
@@ -208,9 +198,13 @@ impl Job {
     }
 }
 
-fn describe(completion: Completion) -> String {
-    match completion.diagnostics.trim_end() {
+/// Why a container ended, and the lines below that, which have the tail of its stderr.
+pub(super) fn describe(completion: &Completion) -> (String, String) {
+    let text = completion.diagnostics.trim_end();
+    let (cause, stderr) = text.split_at(text.find('\n').unwrap_or(text.len()));
+    let cause = match cause {
         "" => format!("its worker exited with status {}", completion.exit_status),
-        diagnostics => shorten(diagnostics.into(), LONGEST_CAUSE),
-    }
+        cause => shorten(cause.into(), LONGEST_CAUSE),
+    };
+    (cause, shorten(stderr.into(), LONGEST_STDERR))
 }

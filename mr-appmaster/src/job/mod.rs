@@ -4,7 +4,9 @@ mod clock;
 mod counters;
 mod demand;
 mod failures;
+mod locality;
 mod nodes;
+mod notices;
 mod outputs;
 mod placement;
 mod report;
@@ -31,7 +33,9 @@ use self::clock::{Clock, STEP};
 use self::counters::Counters;
 use self::demand::{Demand, Want};
 use self::failures::LONGEST_CAUSE;
+use self::locality::Locality;
 use self::nodes::{NodeIndex, Nodes};
+use self::notices::Untold;
 use self::outputs::Outputs;
 use self::report::{Reporting, shorten};
 use self::run::{Ending, Run};
@@ -131,8 +135,9 @@ pub struct Job {
     last_map_won: Time,
     /// How many launches in a row have failed before their worker connected.
     failed_launches: u32,
-    /// The container of the failure that the user has been shown.
-    first_failure: Option<ContainerId>,
+    has_seen_failure: bool,
+    /// The oldest first.
+    untold: Vec<Untold>,
     /// Why the job must end, once this event has been handled.
     failure: Option<String>,
     has_ended: bool,
@@ -142,10 +147,17 @@ pub struct Job {
 impl Job {
     pub fn new(plan: Arc<Plan>, master: AttemptId) -> Self {
         let reducers = plan.tasks.as_ref().map_or(0, |tasks| tasks.reducers as usize);
+        let (maps, locality) = (plan.splits.len(), Locality::new(&plan.splits));
         Self {
             tasks: [
-                Tasks::new(Kind::Map, plan.splits.len(), plan.map_size.clone(), plan.max_map_attempts),
-                Tasks::new(Kind::Reduce, reducers, plan.reduce_size.clone(), plan.max_reduce_attempts),
+                Tasks::new(Kind::Map, maps, plan.map_size.clone(), plan.max_map_attempts, locality),
+                Tasks::new(
+                    Kind::Reduce,
+                    reducers,
+                    plan.reduce_size.clone(),
+                    plan.max_reduce_attempts,
+                    Locality::default(),
+                ),
             ],
             plan,
             master,
@@ -163,7 +175,8 @@ impl Job {
             speculate_from: Time::ZERO,
             last_map_won: Time::ZERO,
             failed_launches: 0,
-            first_failure: None,
+            has_seen_failure: false,
+            untold: Vec::new(),
             failure: None,
             has_ended: false,
             effects: Vec::new(),
@@ -202,7 +215,12 @@ impl Job {
     pub fn next_deadline(&self) -> Option<Time> {
         let needs_rounds =
             !self.workers.is_empty() || self.tasks.iter().any(|tasks| tasks.waiting.any_is_choosy());
-        let deadlines = [self.reporting.deadline(), self.yield_at, needs_rounds.then_some(self.next_round)];
+        let deadlines = [
+            self.reporting.deadline(),
+            self.stderr_deadline(),
+            self.yield_at,
+            needs_rounds.then_some(self.next_round),
+        ];
         let first = deadlines.into_iter().flatten().min().filter(|_| !self.has_ended)?;
         Some(self.clock.next_reading(first))
     }
@@ -219,21 +237,28 @@ impl Job {
             self.yield_to_starving_maps();
             self.remake_needed_maps();
         }
-        let end = match self.failure.take() {
-            Some(cause) => Err(cause),
-            None if self.is_done() => Ok(std::mem::take(&mut self.parts).into_values().collect()),
-            None => {
-                self.watch_for_starving_maps();
-                self.ask();
-                return self.report_if_due();
-            }
-        };
+        self.tell_overdue();
+        if self.is_doomed() {
+            self.kill_all();
+        }
+        if self.failure.is_none() && !self.is_done() {
+            self.watch_for_starving_maps();
+            self.ask();
+            return self.report_if_due();
+        }
+        self.tell(&|_| true, "");
+        let parts = std::mem::take(&mut self.parts).into_values().collect();
+        let end = self.failure.take().map_or(Ok(parts), Err);
         self.has_ended = true;
         self.withdraw_asks(|_| true);
+        self.kill_all();
+        self.effects.push(Effect::End(end));
+    }
+
+    fn kill_all(&mut self) {
         while let Some(&container) = self.workers.keys().next() {
             self.kill(container, "the job has ended");
         }
-        self.effects.push(Effect::End(end));
     }
 
     fn make_rounds(&mut self) {

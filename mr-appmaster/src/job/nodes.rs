@@ -5,12 +5,15 @@ use std::ops::Index;
 
 use ryarn_proto::NodeAccess;
 
+use super::locality::Place;
+
 /// A node's place in [`Nodes`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct NodeIndex(usize);
 
 struct Node {
     access: NodeAccess,
+    rack: String,
     failures: u32,
 }
 
@@ -28,9 +31,18 @@ impl Nodes {
         let index = *self.by_name.entry(name).or_insert(NodeIndex(self.all.len()));
         match self.all.get_mut(index.0) {
             Some(node) => node.access = access,
-            None => self.all.push(Node { access, failures: 0 }),
+            None => self.all.push(Node { access, rack: String::new(), failures: 0 }),
         }
         index
+    }
+
+    pub(super) fn set_rack(&mut self, node: NodeIndex, rack: &str) {
+        rack.clone_into(&mut self.all[node.0].rack);
+    }
+
+    pub(super) fn place(&self, node: NodeIndex) -> Place<'_> {
+        let host = self[node].node.as_ref().map_or("", |node| &node.host);
+        Place { host, rack: &self.all[node.0].rack }
     }
 
     pub(super) fn find(&self, name: &str) -> Option<NodeIndex> {

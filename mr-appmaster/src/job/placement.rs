@@ -8,7 +8,7 @@ use super::demand::{Purpose, Want};
 use super::nodes::NodeIndex;
 use super::{Effect, Job, Kind, Run, Start, State, Worker};
 
-/// How long maps wait with no container before a reduce makes room. The room that a failed map leaves comes
+/// How long maps wait for containers before a reduce makes room. The room that a failed map leaves comes
 /// back sooner, and then no reduce's work is thrown away.
 const YIELD_AFTER: Duration = Duration::from_secs(1);
 /// The same for a map's backup. Room that is free is granted well within it.
@@ -18,6 +18,8 @@ impl Job {
     pub(super) fn granted(&mut self, grant: Grant) {
         let Some(container) = grant.container else { return };
         let node = self.nodes.add(grant.access.clone().unwrap_or_default());
+        self.nodes.set_rack(node, &grant.rack);
+        self.tasks[Kind::Map as usize].waiting.locality.learn(self.nodes.place(node));
         if let Some(want) = self.demand.answered(grant.request_id).filter(|want| !self.welcomes(want, node)) {
             self.settle_for_less(&want);
         }
@@ -57,8 +59,9 @@ impl Job {
         else {
             return self.release(container);
         };
-        let attempt = self.tasks_mut(kind).launch(task, container);
-        let run = Run::new(attempt, self.now());
+        let distance = self.tasks(kind).waiting.locality.distance(task, self.nodes.place(worker.node));
+        let attempt = self.tasks_mut(kind).launch(task, container, distance);
+        let run = Run::new(attempt, distance, self.now());
         self.workers.insert(container, Worker { state: State::Running(run), ..worker });
         self.effects.push(Effect::Assign(container, attempt));
         if kind == Kind::Reduce {
@@ -69,21 +72,25 @@ impl Job {
 
     fn pick(&mut self, want: &Want, node: NodeIndex) -> Option<u32> {
         let now = self.now();
-        let tasks = self.tasks_mut(want.kind);
+        let tasks = &mut self.tasks[want.kind as usize];
         match want.purpose {
             Purpose::Backup => {
                 tasks.stragglers.iter().find(|&&(_, slow)| slow != node).map(|&(task, _)| task)
             }
-            Purpose::Retry | Purpose::Anywhere => tasks.waiting.serve(&want.shuns, now),
+            Purpose::Retry | Purpose::Anywhere => {
+                tasks.waiting.serve(&want.shuns, self.nodes.place(node), now)
+            }
         }
     }
 
     /// The map work that reduces keep out while they wait for it, and how long it bears that.
     fn starving_maps(&self) -> Option<(Want, Duration)> {
         let maps = self.tasks(Kind::Map);
-        let is_stuck = !maps.waiting.is_empty() && maps.running.is_empty();
+        let (maps_running, reduces_running) = (maps.running.len(), self.tasks(Kind::Reduce).running.len());
+        // A lost node's maps would otherwise pass through one container, while all the others wait for them.
+        let is_stuck = maps_running < maps.waiting.len().min(reduces_running);
         let may_starve = is_stuck || (maps.waiting.is_empty() && !maps.stragglers.is_empty());
-        if !may_starve || self.demand.expects(Kind::Map) || self.tasks(Kind::Reduce).running.is_empty() {
+        if !may_starve || self.demand.expects(Kind::Map) || reduces_running == 0 {
             return None;
         }
         let want = self.ready().into_keys().next().filter(|want| want.kind == Kind::Map)?;
@@ -107,8 +114,9 @@ impl Job {
         let ranked =
             in_the_way.map(|(container, node, run)| (self.welcomes(&want, node), run.since, container));
         // A map that must run will settle for a node that it does not like, if there is no other.
+        let must_run = want.purpose != Purpose::Backup && self.tasks(Kind::Map).running.is_empty();
         if let Some((is_welcome, _, youngest)) = ranked.max()
-            && (is_welcome || want.purpose != Purpose::Backup)
+            && (is_welcome || must_run)
         {
             self.kill(youngest, "a map needs its room");
         }

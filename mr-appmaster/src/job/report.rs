@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use ryarn_mapreduce::wire::Distance;
 use ryarn_proto::{Counter, Phase, Report};
 
 use super::tasks::Totals;
@@ -37,9 +38,14 @@ impl Reporting {
     /// Has the user see something at once, unless they have seen it already.
     pub(super) fn notice(&mut self, text: String) {
         if self.notices.len() < MAX_NOTICES && !self.notices.contains(&text) {
-            self.notices.push(text);
-            (self.next, self.has_news) = (Time::ZERO, true);
+            self.last_notice(text);
         }
+    }
+
+    /// There is always room for the failure that ends the job.
+    pub(super) fn last_notice(&mut self, text: String) {
+        self.notices.push(text);
+        (self.next, self.has_news) = (Time::ZERO, true);
     }
 }
 
@@ -70,7 +76,7 @@ impl Job {
             Kind::ALL.into_iter().flat_map(|kind| self.job_counters(kind)).collect();
         let mut of_tasks = self.counters[Kind::Map as usize].clone();
         of_tasks.merge(&self.counters[Kind::Reduce as usize]);
-        counters.extend(of_tasks.sums);
+        counters.extend(of_tasks.totals());
         Report { phases: phases.collect(), counters, notices: self.reporting.notices.clone() }
     }
 
@@ -88,12 +94,16 @@ impl Job {
     }
 
     fn job_counters(&self, kind: Kind) -> impl Iterator<Item = Counter> {
-        let Totals { launched, failed, killed, millis, duplicated_millis } = self.tasks(kind).totals;
+        let totals = &self.tasks(kind).totals;
+        let Totals { failed, killed, millis, duplicated_millis, .. } = *totals;
         let kind = kind.name();
         [
             (format!("Failed {kind} tasks"), failed),
             (format!("Killed {kind} tasks"), killed),
-            (format!("Launched {kind} tasks"), launched),
+            (format!("Launched {kind} tasks"), totals.launched()),
+            (format!("Other local {kind} tasks"), totals.launched_at(Distance::OtherRack)),
+            (format!("Data-local {kind} tasks"), totals.launched_at(Distance::SameHost)),
+            (format!("Rack-local {kind} tasks"), totals.launched_at(Distance::SameRack)),
             (format!("Total time spent by all {kind} tasks (ms)"), millis),
             (format!("Time spent by duplicated {kind} tasks (ms)"), duplicated_millis),
         ]

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use ryarn_mapreduce::wire::Progress;
+use ryarn_mapreduce::wire::{Distance, Progress};
 use ryarn_proto::Completion;
 
 use super::{Attempt, Kind, Time};
 
 pub(super) struct Run {
     pub(super) attempt: Attempt,
+    pub(super) distance: Distance,
     pub(super) since: Time,
     /// When it had its input. A reduce fetches, and waits for maps, before that.
     pub(super) working_since: Time,
@@ -31,9 +32,10 @@ pub(super) enum Ending {
 }
 
 impl Run {
-    pub(super) fn new(attempt: Attempt, now: Time) -> Self {
+    pub(super) fn new(attempt: Attempt, distance: Distance, now: Time) -> Self {
         Self {
             attempt,
+            distance,
             since: now,
             working_since: now,
             heard: now,

@@ -5,7 +5,6 @@
 use ryarn_mapreduce::wire::journal_entry::Fact;
 use ryarn_proto::ContainerId;
 
-use super::counters::Counters;
 use super::nodes::NodeIndex;
 use super::{Attempt, Effect, Job, Kind};
 
@@ -48,14 +47,14 @@ impl Job {
         }
         if self.tasks(Kind::Reduce).done > 0 {
             for task in (0..).take(self.tasks(Kind::Reduce).all.len()) {
-                let reduces = self.tasks_mut(Kind::Reduce);
-                if std::mem::take(&mut reduces.task(task).is_counted) {
+                let reduces = &mut self.tasks[Kind::Reduce as usize];
+                if reduces.task(task).is_done {
+                    self.counters[Kind::Reduce as usize].subtract(&mut reduces.task(task).counted);
                     reduces.set_done(task, false);
                     self.retry(Kind::Reduce, task, &why);
                 }
             }
             self.parts.clear();
-            self.counters[Kind::Reduce as usize] = Counters::default();
         }
         for reduce in running {
             self.kill(reduce, &why);

@@ -65,8 +65,7 @@ struct Outlook {
 impl Job {
     /// Whether a backup would take nothing from a task that waits, or from another application.
     pub(super) fn may_back_up(&self, kind: Kind) -> bool {
-        let has_input =
-            kind == Kind::Map || (self.tasks(Kind::Map).are_done() && !self.outputs.any_is_lost());
+        let has_input = kind == Kind::Map || self.tasks(Kind::Map).are_done();
         has_input && self.tasks(kind).waiting.is_empty() && self.surplus == 0
     }
 
@@ -108,6 +107,10 @@ impl Job {
     fn gain(&self, run: &Run) -> Option<u64> {
         if self.now() - run.heard >= FROZEN_AFTER {
             return Some(u64::MAX);
+        }
+        // A new reduce would first have lost maps made again, which is too dear for one that still moves.
+        if run.attempt.kind == Kind::Reduce && self.outputs.any_is_lost() {
+            return None;
         }
         let gain = self.outlook(run).map(|outlook| outlook.remaining - outlook.afresh)?;
         (gain > LEAST_GAIN).then_some((gain * 1000.0) as u64)

@@ -2,8 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use ryarn_mapreduce::wire::Distance;
 use ryarn_proto::{AttemptId, ContainerId, Resources};
 
+use super::counters::Share;
+use super::locality::Locality;
 use super::nodes::NodeIndex;
 use super::speculation::Pace;
 use super::waiting::Waiting;
@@ -61,8 +64,8 @@ pub(super) struct Task {
     pub(super) failures: u32,
     /// How often this map's output has turned out unreadable.
     pub(super) complaints: u32,
-    /// Whether its counters are in the sums. A map may win again, after its output was lost.
-    pub(super) is_counted: bool,
+    /// Its latest winner's part in the counters. A map may win again, after its output was lost.
+    pub(super) counted: Share,
     pub(super) is_done: bool,
     /// Whether an attempt has been stopped for being slow.
     pub(super) was_moved: bool,
@@ -98,22 +101,43 @@ pub(super) struct Tasks {
 /// What Hadoop's `Job Counters` say of one kind of task.
 #[derive(Default)]
 pub(super) struct Totals {
-    pub(super) launched: i64,
     pub(super) failed: i64,
     pub(super) killed: i64,
     pub(super) millis: i64,
     /// The part of `millis` that went to attempts that lost a race, or were moved for being slow.
     pub(super) duplicated_millis: i64,
+    /// The launches, by [`Distance`].
+    by_distance: [i64; 4],
+}
+
+impl Totals {
+    pub(super) fn count_launch(&mut self, distance: Distance) {
+        self.by_distance[distance as usize] += 1;
+    }
+
+    pub(super) fn launched(&self) -> i64 {
+        self.by_distance.iter().sum()
+    }
+
+    pub(super) fn launched_at(&self, distance: Distance) -> i64 {
+        self.by_distance[distance as usize]
+    }
 }
 
 impl Tasks {
-    pub(super) fn new(kind: Kind, count: usize, size: Option<Resources>, max_attempts: u32) -> Self {
+    pub(super) fn new(
+        kind: Kind,
+        count: usize,
+        size: Option<Resources>,
+        max_attempts: u32,
+        locality: Locality,
+    ) -> Self {
         Self {
             kind,
             size: size.unwrap_or_default(),
             max_attempts,
             all: vec![Task::default(); count],
-            waiting: Waiting::new(count),
+            waiting: Waiting::new(count, locality),
             running: BTreeSet::new(),
             done: 0,
             stragglers: Vec::new(),
@@ -128,13 +152,13 @@ impl Tasks {
     }
 
     /// Begins an attempt of a task that waits, or of a straggler.
-    pub(super) fn launch(&mut self, task: u32, container: ContainerId) -> Attempt {
+    pub(super) fn launch(&mut self, task: u32, container: ContainerId, distance: Distance) -> Attempt {
         let number = self.task(task).launches;
         self.task(task).launches += 1;
         self.waiting.remove(task);
         self.forget_straggler(task);
         self.running.insert((task, container));
-        self.totals.launched += 1;
+        self.totals.count_launch(distance);
         Attempt { kind: self.kind, task, number }
     }
 

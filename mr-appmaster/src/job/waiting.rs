@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::Time;
+use super::locality::{Locality, Place};
 use super::nodes::NodeIndex;
 
 /// How long a line stands still before it takes any node. The others may be full for hours.
@@ -17,11 +18,13 @@ struct Line {
 /// No line is empty.
 pub(super) struct Waiting {
     lines: BTreeMap<Vec<NodeIndex>, Line>,
+    /// Indexes the line that shuns no node. For the others, getting away matters more.
+    pub(super) locality: Locality,
 }
 
 impl Waiting {
-    pub(super) fn new(count: usize) -> Self {
-        let mut waiting = Self { lines: BTreeMap::new() };
+    pub(super) fn new(count: usize, locality: Locality) -> Self {
+        let mut waiting = Self { lines: BTreeMap::new(), locality };
         waiting.add((0..).take(count), &[], Time::ZERO);
         waiting
     }
@@ -30,11 +33,12 @@ impl Waiting {
         let mut tasks = tasks.into_iter().peekable();
         if tasks.peek().is_some() {
             let line = self.lines.entry(shuns.into()).or_insert(Line { tasks: BTreeSet::new(), since: now });
-            line.tasks.extend(tasks);
+            line.tasks.extend(tasks.inspect(|&task| self.locality.set_waiting(task, shuns.is_empty())));
         }
     }
 
     pub(super) fn remove(&mut self, task: u32) {
+        self.locality.set_waiting(task, false);
         self.lines.retain(|_, line| !(line.tasks.remove(&task) && line.tasks.is_empty()));
     }
 
@@ -42,16 +46,21 @@ impl Waiting {
         self.lines.is_empty()
     }
 
+    pub(super) fn len(&self) -> usize {
+        self.lines.values().map(|line| line.tasks.len()).sum()
+    }
+
     /// The nodes that each line shuns, and its tasks.
     pub(super) fn lines(&self) -> impl Iterator<Item = (&[NodeIndex], &BTreeSet<u32>)> {
         self.lines.iter().map(|(shuns, line)| (&shuns[..], &line.tasks))
     }
 
-    /// Takes the first task of a line.
-    pub(super) fn serve(&mut self, shuns: &[NodeIndex], now: Time) -> Option<u32> {
+    /// Takes from a line the task that is closest to `place`, or else its first.
+    pub(super) fn serve(&mut self, shuns: &[NodeIndex], place: Place, now: Time) -> Option<u32> {
         let line = self.lines.get_mut(shuns)?;
         line.since = now;
-        let task = *line.tasks.first()?;
+        let closest = shuns.is_empty().then(|| self.locality.closest(place)).flatten();
+        let task = closest.or(line.tasks.first().copied())?;
         self.remove(task);
         Some(task)
     }

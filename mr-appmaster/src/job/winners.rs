@@ -25,6 +25,7 @@ impl Job {
             node: (!self.writes_part(kind)).then(|| self.nodes[worker.node].clone()),
             done: Some(done),
             millis: run.millis(now),
+            distance: run.distance.into(),
         };
         self.write_down(Fact::Win(win.clone()));
         self.crown(kind, win);
@@ -51,7 +52,7 @@ impl Job {
                 let kind = if win.is_reduce { Kind::Reduce } else { Kind::Map };
                 let tasks = self.tasks_mut(kind);
                 if (win.task as usize) < tasks.all.len() {
-                    tasks.totals.launched += 1;
+                    tasks.totals.count_launch(win.distance());
                     tasks.totals.millis = tasks.totals.millis.saturating_add(win.millis);
                     self.crown(kind, win);
                 }
@@ -63,10 +64,9 @@ impl Job {
 
     fn crown(&mut self, kind: Kind, win: Win) {
         let Done { counters, part_name, fingerprint, .. } = win.done.unwrap_or_default();
-        let tasks = self.tasks_mut(kind);
+        let tasks = &mut self.tasks[kind as usize];
         tasks.set_done(win.task, true);
-        let is_counted = std::mem::replace(&mut tasks.task(win.task).is_counted, true);
-        if !is_counted && !self.counters[kind as usize].add(counters) {
+        if !self.counters[kind as usize].replace(&mut tasks.task(win.task).counted, counters) {
             let kind = kind.name();
             self.reporting
                 .notice(format!("The {kind} tasks use over {MAX_COUNTERS} counters; the rest are dropped."));

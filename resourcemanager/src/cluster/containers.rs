@@ -34,6 +34,7 @@ impl Cluster {
                 access: Some(access),
                 container_token: String::new(),
                 registration_number: self.member(node).registrations,
+                rack: self.scheduler.nodes[node].offer.rack.clone(),
             };
             self.tell_master(id.attempt_id(), News::Granted(grant, node));
             return self.timers.set(Timer::GrantUnused(id), GRANT_MILLIS);

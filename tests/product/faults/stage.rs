@@ -105,7 +105,7 @@ impl Stage {
         gates.map(|gate| (0..).map_while(|number| self.visitor(&format!("{gate}.{number}"))).count())
     }
 
-    /// Tells one visit, or all others at a gate, to `pass`, `crash` or `hang`.
+    /// Tells one visit, or all others at a gate, to `pass`, `crash`, `fail` or `hang`.
     pub fn order(&self, whom: &str, order: &str) {
         self.sandbox.write(&format!("../gates/{whom}.order"), order);
     }

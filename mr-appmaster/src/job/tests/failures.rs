@@ -83,20 +83,39 @@ fn a_lost_node_costs_no_attempt_and_its_maps_are_counted_once() {
     );
 }
 
+const STDERR: &str = "\nIts stderr ends:\nodd line";
+
 #[test]
-fn the_first_failures_stderr_follows_when_its_node_reports_it() {
-    let mut cluster = Cluster::new(plan(1, 1));
-    let worker = cluster.start(Map, "a");
-    cluster.fail(worker, panicked());
-    let diagnostics = "released by its master\nIts stderr ends:\nodd line".into();
-    cluster.cluster(ClusterEvent::Completed(Completion {
-        container: Some(worker),
-        exit_status: ABORTED,
-        diagnostics,
-    }));
-    assert!(
-        cluster.notices().ends_with("Its stderr ends:\nodd line") && !cluster.notices().contains("released")
-    );
+fn a_failure_is_one_notice_with_its_stderr_whichever_is_heard_first_and_whether_or_not_it_ends_the_job() {
+    for (permanent, is_exit_first) in [(false, false), (false, true), (true, false), (true, true)] {
+        let mut cluster = Cluster::new(plan(1, 1));
+        let worker = cluster.start(Map, "a");
+        for is_exit in [is_exit_first, !is_exit_first] {
+            assert!(cluster.end.is_none() && cluster.job.report().notices.is_empty());
+            match is_exit {
+                true => cluster.exit_saying(worker, 1, &format!("exited with code 1{STDERR}")),
+                false => cluster.say(worker, News::Failed(Failed { permanent, ..panicked() })),
+            }
+        }
+        let text = format!("attempt_1_0001_m_000000_0 failed on node a: it panicked{STDERR}");
+        let notice = if permanent { text.clone() } else { format!("{text}\nTrying again.") };
+        assert_eq!(cluster.job.report().notices, [notice]);
+        assert_eq!(cluster.end, permanent.then_some(Err(text)));
+    }
+}
+
+#[test]
+fn a_job_that_waits_for_its_last_failures_stderr_runs_nothing_and_does_not_wait_long() {
+    let mut cluster = Cluster::new(plan(3, 1));
+    let [worker, _] = ["a", "b"].map(|node| cluster.start(Map, node));
+    cluster.say(worker, News::Failed(Failed { permanent: true, ..panicked() }));
+    cluster.grant(Map, "c");
+    assert_eq!((cluster.containers.len(), cluster.wanted(), &cluster.end), (0, [0, 0], &None));
+    while cluster.end.is_none() {
+        assert!(cluster.job.next_deadline().is_some());
+        cluster.wait();
+    }
+    assert!(cluster.now.as_secs() == 5 && cluster.failure().ends_with("it panicked"));
 }
 
 #[test]
@@ -185,6 +204,7 @@ fn an_attempt_that_lives_but_gets_nowhere_fails_at_the_timeout() {
     cluster.pass(900, |cluster| cluster.say(worker, News::Alive(Empty {})));
     assert_eq!(cluster.running(worker), Some((Map, 0, 0)));
     cluster.idle(100);
+    cluster.exit(worker, ABORTED);
     let facts = ["node a", "no progress for 1s", "/in/words", "mapreduce.task.timeout"];
     assert!(facts.iter().all(|fact| cluster.notices().contains(fact)), "{}", cluster.notices());
     assert_eq!(cluster.avoided(), ["a"]);
@@ -201,12 +221,13 @@ fn a_timeout_of_zero_is_none() {
 #[test]
 fn a_worker_that_never_connects_is_soon_not_counted_on_and_later_given_up() {
     let mut cluster = impatient(60_000);
-    cluster.grant(Map, "a");
+    let worker = cluster.grant(Map, "a");
     cluster.idle(4900);
     assert_eq!(cluster.wanted(), [0, 0]);
     cluster.idle(100);
     assert_eq!((cluster.wanted(), cluster.containers.len()), ([1, 0], 1));
     cluster.idle(55_000);
+    cluster.exit(worker, ABORTED);
     assert!(cluster.containers.is_empty() && cluster.notices().contains("did not connect in 60s"));
 }
 

@@ -1,6 +1,7 @@
 //! A pretend cluster around the job, which checks the job's promises after every event.
 
 mod failures;
+mod locality;
 mod masters;
 mod placement;
 mod random;
@@ -10,6 +11,7 @@ mod speculation;
 use std::collections::{BTreeMap, BTreeSet};
 
 use ryarn_mapreduce::wire::{Done, Failed, Piece, Progress, Split, TaskPlan, Unreadable};
+use ryarn_proto::exit_status::ABORTED;
 use ryarn_proto::{Completion, Counter, NodeAccess, NodeAddress};
 
 use super::Kind::{Map, Reduce};
@@ -21,7 +23,7 @@ fn plan(maps: usize, reducers: u32) -> Plan {
     let piece = Piece { path: b"/in/words".into(), length: 9, ..Piece::default() };
     Plan {
         tasks: Some(TaskPlan { reducers, ..TaskPlan::default() }),
-        splits: vec![Split { pieces: vec![piece] }; maps],
+        splits: vec![Split { pieces: vec![piece], ..Split::default() }; maps],
         map_size: Some(Resources::new(256, 1000)),
         reduce_size: Some(Resources::new(256, 1000)),
         max_map_attempts: 2,
@@ -181,10 +183,13 @@ impl Cluster {
         self.containers.insert(id, Container { node: node.into(), ..Container::default() });
         self.asks.entry(key).and_modify(|ask| ask.count -= 1);
         self.asks.retain(|_, ask| ask.count > 0);
-        let node = Some(NodeAddress { name: node.into(), ..NodeAddress::default() });
+        // Hosts a1 and a2 are in the rack a.
+        let rack = node[..1].into();
+        let node = Some(NodeAddress { name: node.into(), host: node.into(), port: 1 });
         let access = Some(NodeAccess { node, token: String::new() });
         let size = Some(self.job.tasks(kind).size.clone());
-        let grant = Grant { container: Some(id), priority, request_id, size, access, ..Grant::default() };
+        let grant =
+            Grant { container: Some(id), priority, request_id, size, access, rack, ..Grant::default() };
         self.cluster(ClusterEvent::Granted(grant));
         id
     }
@@ -248,12 +253,16 @@ impl Cluster {
         let name = attempt.name(self.job.master);
         self.read.insert(name.clone(), container.told.values().map(|map| self.written[map]).collect());
         self.written.insert(name, done.fingerprint);
-        let counters = vec![Counter { group: "g".into(), name: attempt.kind.name().into(), value: 1 }];
+        let mut counters = done.counters.clone();
+        counters.push(Counter { group: "g".into(), name: attempt.kind.name().into(), value: 1 });
         self.say(id, News::Done(Done { counters, part_name: format!("part-{}", attempt.task), ..done }));
     }
 
     fn fail(&mut self, id: ContainerId, failed: Failed) {
         self.say(id, News::Failed(failed));
+        if !self.containers.contains_key(&id) {
+            self.exit(id, ABORTED);
+        }
     }
 
     fn complain(&mut self, id: ContainerId, attempt: &str) {
@@ -268,11 +277,12 @@ impl Cluster {
     }
 
     fn exit(&mut self, id: ContainerId, exit_status: i32) {
-        self.cluster(ClusterEvent::Completed(Completion {
-            container: Some(id),
-            exit_status,
-            diagnostics: "gone".into(),
-        }));
+        self.exit_saying(id, exit_status, "gone");
+    }
+
+    fn exit_saying(&mut self, id: ContainerId, exit_status: i32, diagnostics: &str) {
+        let completion = Completion { container: Some(id), exit_status, diagnostics: diagnostics.into() };
+        self.cluster(ClusterEvent::Completed(completion));
     }
 
     fn wait(&mut self) {

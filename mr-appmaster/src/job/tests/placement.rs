@@ -69,3 +69,18 @@ fn a_reduce_that_has_all_its_input_does_not_yield() {
     cluster.idle(5000);
     assert_eq!((cluster.running(working), cluster.wanted()), (Some((Reduce, 0, 0)), [1, 0]));
 }
+
+#[test]
+fn reduces_yield_up_to_half_their_room_to_a_lost_nodes_many_maps() {
+    let mut cluster = Cluster::new(plan(41, 8));
+    let [_, lost] = ["b", "a"].map(|node| cluster.start(Map, node));
+    (0..40).for_each(|_| cluster.finish(lost));
+    (0..7).for_each(|_| _ = cluster.start(Reduce, "b"));
+    cluster.lose("a");
+    cluster.pass(10_000, |cluster| {
+        if let Some(worker) = cluster.schedule(&["b"], 8) {
+            cluster.worker(worker, WorkerEvent::Connected);
+        }
+    });
+    assert_eq!(Kind::ALL.map(|kind| cluster.job.tasks(kind).running.len()), [4, 4]);
+}

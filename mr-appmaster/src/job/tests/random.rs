@@ -28,6 +28,7 @@ fn run(seed: u64) -> bool {
         max_node_failures: rng.u32(1..4),
         speculate_maps: rng.bool(),
         speculate_reduces: rng.bool(),
+        splits: (0..maps).map(|_| split(rng)).collect(),
         ..plan(maps, reducers)
     });
     for step in 0.. {
@@ -56,6 +57,11 @@ fn run(seed: u64) -> bool {
     let read: BTreeSet<_> = parts.iter().map(|part| &cluster.read[&part.attempt]).collect();
     assert!(read.len() <= 1, "seed {seed}: the reduces read different versions of a map");
     true
+}
+
+fn split(rng: &mut Rng) -> Split {
+    let hosts = ["a", "a2", "b", "d"].into_iter().filter(|_| rng.u32(..3) == 0).map(Into::into).collect();
+    Split { hosts, ..Split::default() }
 }
 
 fn work(cluster: &mut Cluster, id: ContainerId, fingerprint: u64) {

@@ -129,3 +129,17 @@ fn a_hundred_thousand_maps_reach_a_reduce_in_batches_with_few_reports() {
     cluster.drain(worker);
     assert_eq!(cluster.containers[&worker].told.len(), 100_000);
 }
+
+#[test]
+fn a_rerun_maps_counters_replace_its_first_under_this_master_and_the_next() {
+    let emitted = |value| vec![Counter { group: "g".into(), name: "emitted".into(), value }];
+    let mut cluster = Cluster::new(plan(1, 1));
+    let first = cluster.start(Map, "a");
+    cluster.finish_with(first, Done { counters: emitted(5), ..Done::default() });
+    cluster.lose("a");
+    let again = cluster.start(Map, "b");
+    cluster.finish_with(again, Done { counters: emitted(3), ..other_records() });
+    assert_eq!(cluster.counter("emitted"), 3);
+    cluster.restart(0);
+    assert_eq!(cluster.counter("emitted"), 3);
+}

@@ -81,6 +81,19 @@ fn a_frozen_worker_is_backed_up_even_with_no_peer_but_a_busy_one_is_not() {
 }
 
 #[test]
+fn a_frozen_reduce_is_backed_up_even_if_a_map_must_first_be_made_again() {
+    let mut cluster = Cluster::new(speculative(2, 1));
+    let [reduce, map] = ["a", "b"].map(|node| cluster.start(Map, node));
+    [reduce, map].into_iter().for_each(|id| cluster.finish(id));
+    cluster.drain(reduce);
+    cluster.lose("b");
+    cluster.idle(2000);
+    assert_eq!(cluster.wanted(), [0, 1]);
+    cluster.start(Reduce, "c");
+    assert_eq!(cluster.wanted(), [1, 0]);
+}
+
+#[test]
 fn with_no_other_node_there_is_no_backup() {
     let (mut cluster, _, [_]) = one_done(speculative(2, 0));
     cluster.idle(2000);
