@@ -1,7 +1,5 @@
 //! Running one attempt of a map or a reduce, whether in a container or in a test.
 
-use std::path::Path;
-
 use anyhow::{Context, Result};
 
 use crate::counters::*;
@@ -12,7 +10,7 @@ use crate::wire::{Done, Split};
 use crate::{Job, Output, Task, permanent};
 
 impl Job {
-    /// Writes `files` for the reducers, or `part` if there are none.
+    /// Writes `files` for the reducers, or the file at the URL `part` if there are none.
     pub(crate) fn run_map(
         &self,
         task: Task,
@@ -20,7 +18,7 @@ impl Job {
         split: &Split,
         buffer: &mut SortBuffer,
         files: &MapFiles,
-        part: &Path,
+        part: &[u8],
     ) -> Result<Done> {
         let format = contain(|| (self.new_format)(task.settings()))?;
         let input = MapInput { task: &task, format: &*format, pieces: &split.pieces };
@@ -28,25 +26,25 @@ impl Job {
             let fingerprint = (self.sorting_map)(input, buffer, files)?;
             return Ok(Done { fingerprint, ..done(task, String::new())? });
         }
-        let mut out = Output::create(part, &task)?;
+        let name = part_name('m', number, &task);
+        let mut out = Output::create(&task.job.storage.locate_bytes(part)?, &name, &task)?;
         self.writing_map.as_ref().context("the job needs reducers")?(input, &mut out)?;
         out.finish(&task, MAP_OUTPUT_RECORDS)?;
-        let name = part_name('m', number, &task);
         done(task, name)
     }
 
     /// `runs` are the partition's runs, one for each map, in the maps' order.
-    pub(crate) fn run_reduce(&self, task: Task, number: u32, runs: Vec<Run>, part: &Path) -> Result<Done> {
+    pub(crate) fn run_reduce(&self, task: Task, number: u32, runs: Vec<Run>, part: &[u8]) -> Result<Done> {
         task.count(SHUFFLED_MAPS, runs.len() as u64);
         task.count(MERGED_MAP_OUTPUTS, runs.len() as u64);
         let bytes = runs.iter().map(|run| run.extent.length).sum();
         task.count(REDUCE_SHUFFLE_BYTES, bytes);
         task.job.progress.begin(bytes, runs.iter().map(|run| run.extent.records).sum());
-        let mut out = Output::create(part, &task)?;
+        let name = part_name('r', number, &task);
+        let mut out = Output::create(&task.job.storage.locate_bytes(part)?, &name, &task)?;
         let merge = merge_all(runs, &task.job)?;
         self.reduce.as_ref().context("the job has no reducer")?(&task, merge, &mut out)?;
         out.finish(&task, REDUCE_OUTPUT_RECORDS)?;
-        let name = part_name('r', number, &task);
         done(task, name)
     }
 }

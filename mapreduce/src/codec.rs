@@ -3,7 +3,7 @@
 use std::io::{self, BufRead, Read, Write};
 use std::str::FromStr;
 
-use crate::output::DirectFile;
+use ryarn_storage::Writer;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Codec {
@@ -34,7 +34,7 @@ impl Codec {
         })
     }
 
-    pub fn encoder(self, file: DirectFile) -> io::Result<Box<dyn Encoder>> {
+    pub fn encoder(self, file: Writer) -> io::Result<Box<dyn Encoder>> {
         Ok(match self {
             Self::Gzip => Box::new(flate2::write::GzEncoder::new(file, Default::default())),
             Self::Deflate => Box::new(flate2::write::ZlibEncoder::new(file, Default::default())),
@@ -66,11 +66,11 @@ impl FromStr for Codec {
 
 /// A writer that must be told of the end of its data.
 pub(crate) trait Encoder: Write {
-    fn end(self: Box<Self>) -> io::Result<DirectFile>;
+    fn end(self: Box<Self>) -> io::Result<Writer>;
 }
 
-impl Encoder for DirectFile {
-    fn end(self: Box<Self>) -> io::Result<DirectFile> {
+impl Encoder for Writer {
+    fn end(self: Box<Self>) -> io::Result<Writer> {
         Ok(*self)
     }
 }
@@ -78,17 +78,17 @@ impl Encoder for DirectFile {
 macro_rules! encoder {
     ($($encoder:ty),*) => {$(
         impl Encoder for $encoder {
-            fn end(self: Box<Self>) -> io::Result<DirectFile> {
+            fn end(self: Box<Self>) -> io::Result<Writer> {
                 self.finish()
             }
         }
     )*};
 }
 encoder!(
-    flate2::write::GzEncoder<DirectFile>,
-    flate2::write::ZlibEncoder<DirectFile>,
-    bzip2::write::BzEncoder<DirectFile>,
-    zstd::Encoder<'static, DirectFile>
+    flate2::write::GzEncoder<Writer>,
+    flate2::write::ZlibEncoder<Writer>,
+    bzip2::write::BzEncoder<Writer>,
+    zstd::Encoder<'static, Writer>
 );
 
 /// flate2 reads concatenated members of gzip only.

@@ -1,6 +1,7 @@
 //! Running a job inside a test, on the real engine but without a cluster.
 
 use std::fs;
+use std::os::unix::ffi::OsStringExt;
 
 use anyhow::Result;
 
@@ -39,22 +40,23 @@ impl Job {
         let context = planned.local_context(scratch.path().into())?;
         let task = || Task::new(context.clone());
         let map_files = |map: u32| MapFiles::new(scratch.path(), &map.to_string());
-        let part = |number: u32| scratch.path().join(format!("part-{number}"));
+        let path = |number: u32| std::path::absolute(scratch.path().join(format!("part-{number}")));
+        let part = |number| path(number).map(|path| path.into_os_string().into_vec());
 
         let (mut counters, mut buffer) = (Counters::default(), SortBuffer::default());
         let maps = planned.splits.len() as u32;
         for (map, split) in (0..).zip(&planned.splits) {
             counters.add_all(
-                self.run_map(task(), map, split, &mut buffer, &map_files(map), &part(map))?.counters,
+                self.run_map(task(), map, split, &mut buffer, &map_files(map), &part(map)?)?.counters,
             );
         }
         for reduce in 0..context.reducers {
             let runs = (0..maps).map(|map| map_files(map).run_of(reduce)).collect::<Result<_>>()?;
-            counters.add_all(self.run_reduce(task(), reduce, runs, &part(reduce))?.counters);
+            counters.add_all(self.run_reduce(task(), reduce, runs, &part(reduce)?)?.counters);
         }
         let count = if context.reducers == 0 { maps } else { context.reducers };
         Ok(TestRun {
-            parts: (0..count).map(|number| fs::read(part(number))).collect::<Result<_, _>>()?,
+            parts: (0..count).map(|number| fs::read(path(number)?)).collect::<Result<_, _>>()?,
             counters,
         })
     }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use ryarn_storage::Storage;
 
 use crate::counters::{Counter, Standard};
 use crate::progress::Progress;
@@ -21,6 +22,9 @@ pub(crate) struct JobContext {
     pub reducers: u32,
     pub cut_points: Vec<Vec<u8>>,
     pub side_files: BTreeMap<String, PathBuf>,
+    pub storage: Arc<Storage>,
+    /// The URL of the job's output.
+    pub output: Vec<u8>,
     /// Whether input leaves the page cache once it is read. With a large job, it would otherwise push out
     /// map output, which is read again.
     pub evicts_input: bool,
@@ -31,8 +35,13 @@ pub(crate) struct JobContext {
 }
 
 impl JobContext {
-    pub fn new(plan: TaskPlan, side_files: BTreeMap<String, PathBuf>, scratch: PathBuf) -> Result<Self> {
-        let TaskPlan { settings, reducers, cut_points, expected_shuffle_bytes, .. } = plan;
+    pub fn new(
+        plan: TaskPlan,
+        storage: Arc<Storage>,
+        side_files: BTreeMap<String, PathBuf>,
+        scratch: PathBuf,
+    ) -> Result<Self> {
+        let TaskPlan { settings, reducers, cut_points, expected_shuffle_bytes, output, .. } = plan;
         let evicts_input = expected_shuffle_bytes > nix::sys::sysinfo::sysinfo()?.ram_total() / 3;
         let settings = Settings(settings);
         Ok(Self {
@@ -41,6 +50,8 @@ impl JobContext {
             reducers,
             cut_points,
             side_files,
+            storage,
+            output,
             evicts_input,
             scratch,
             progress: Arc::default(),

@@ -14,6 +14,8 @@ use std::process::ExitCode;
 use anyhow::Context;
 use prost::Message;
 use ryarn_mapreduce::wire::{PLAN_FILE, Plan};
+use ryarn_proto::container_env;
+use ryarn_storage::Storage;
 
 use crate::staging::Staging;
 
@@ -32,12 +34,16 @@ pub fn master_main() -> ExitCode {
 
 /// Removes what the failed or killed job, whose plan is in the working folder, has staged.
 pub fn cleanup_main() -> ExitCode {
-    exit_code(read_plan().and_then(|plan| Ok(Staging::of(&plan).remove()?)))
+    exit_code(read_plan().and_then(|plan| Ok(Staging::of(&plan, &read_storage()?)?.remove()?)))
 }
 
 fn read_plan() -> anyhow::Result<Plan> {
     let read = || anyhow::Ok(Plan::decode(&*std::fs::read(PLAN_FILE)?)?);
     read().with_context(|| format!("cannot read {PLAN_FILE}, which `ryarn mr` sends along with a job"))
+}
+
+fn read_storage() -> io::Result<Storage> {
+    Storage::from_secrets(std::env::var_os(container_env::SECRETS_DIR))
 }
 
 fn exit_code(result: anyhow::Result<()>) -> ExitCode {

@@ -15,9 +15,9 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::job::{Attempt, Effect, Event, Job, Kind, Part};
 use crate::journal::Journal;
-use crate::read_plan;
 use crate::staging::Staging;
 use crate::workers::Workers;
+use crate::{read_plan, read_storage};
 
 /// Why a master stops short of success.
 enum Stop {
@@ -64,7 +64,8 @@ async fn conduct(
     workers: Workers,
     report: &mut Option<Report>,
 ) -> Result<(), Stop> {
-    let staging = Staging::of(&plan);
+    let storage = read_storage()?;
+    let staging = Staging::of(&plan, &storage)?;
     let number = master.attempt().number;
     let mut job = Job::new(plan.clone(), master.attempt());
     if master.inherits_decision() {
@@ -78,7 +79,15 @@ async fn conduct(
         // Events are left waiting, for the job: a lost node may hold output that it is taking over.
         let beginning = staging.clone();
         let (journal, job) = spawn_blocking(|| take_over(beginning)).await.unwrap_or_else(crashed)?;
-        let mut shell = Shell { master, workers, job, journal, plan, staging: &staging };
+        let mut shell = Shell {
+            master,
+            workers,
+            job,
+            journal,
+            plan,
+            staging: &staging,
+            storage_secret: storage.secret(),
+        };
         let end = shell.run_tasks().await;
         let last_report = report.insert(shell.job.report());
         let parts = end?;
@@ -127,6 +136,7 @@ struct Shell<'a> {
     journal: Journal,
     plan: Arc<Plan>,
     staging: &'a Staging,
+    storage_secret: Option<Vec<u8>>,
 }
 
 impl Shell<'_> {
@@ -167,6 +177,9 @@ impl Shell<'_> {
         self.workers.send(container, Order::Plan(self.plan.tasks.clone().unwrap_or_default()));
         let mut launch = self.plan.worker.clone().unwrap_or_default();
         launch.secrets.insert(WORKER_SECRET.into(), secret.encode_to_vec());
+        launch
+            .secrets
+            .extend(self.storage_secret.clone().map(|secret| (ryarn_storage::SECRET.into(), secret)));
         self.master.start(grant, launch);
     }
 

@@ -11,13 +11,12 @@ use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use ryarn_mapreduce::wire::journal_entry::Fact;
 use ryarn_mapreduce::wire::{JournalEntry, Plan};
-use ryarn_storage::{failed_to, publish_folder, sync_folder};
+use ryarn_storage::{Storage, failed_to, publish_folder, sync_folder};
 
 use crate::job::Part;
 use crate::journal::{self, Journal};
@@ -34,9 +33,12 @@ pub(crate) struct Staging {
 }
 
 impl Staging {
-    pub(crate) fn of(plan: &Plan) -> Self {
-        let path = |bytes: &[u8]| OsStr::from_bytes(bytes).into();
-        Self { root: path(&plan.staging), output: path(&plan.output) }
+    pub(crate) fn of(plan: &Plan, storage: &Storage) -> io::Result<Self> {
+        let path = |url: &[u8]| {
+            storage.locate_bytes(url)?.local_path().ok_or(io::Error::from(ErrorKind::Unsupported))
+        };
+        let output = plan.tasks.as_ref().map_or(&[][..], |tasks| &tasks.output);
+        Ok(Self { root: path(&plan.staging)?, output: path(output)? })
     }
 
     fn folder(&self, master: u32) -> PathBuf {

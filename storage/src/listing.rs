@@ -1,108 +1,104 @@
-//! Finding the files that a path or glob names.
+//! Finding the files that a location or a glob names.
 
-use std::collections::BTreeSet;
-use std::ffi::{OsStr, OsString};
-use std::fs::{self, Metadata};
-use std::io;
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use crate::failed_to;
+use crate::parallel::in_parallel;
+use crate::{Kind, Location, Status, invalid};
 
 const MAX_ALTERNATIVES: usize = 100_000;
 
-/// A file, with enough to notice that it was changed or replaced.
-#[derive(Clone, Debug, PartialEq)]
-pub struct FileInfo {
-    /// Where it is.
-    pub path: PathBuf,
-    /// Its size in bytes.
-    pub length: u64,
-    /// When it was last written, in Unix nanoseconds.
-    pub modified_nanos: i64,
-}
+impl Location {
+    /// What this names as a glob, in name order. A path that exists is never taken for a glob.
+    pub fn glob(&self) -> io::Result<Vec<Status>> {
+        self.matches(|_| true)
+    }
 
-impl FileInfo {
-    /// Describes the file at `path`, whose metadata is at hand.
-    pub fn new(path: PathBuf, metadata: &Metadata) -> Self {
-        let modified_nanos = metadata.mtime().wrapping_mul(1_000_000_000).wrapping_add(metadata.mtime_nsec());
-        Self { path, length: metadata.len(), modified_nanos }
+    /// A job's input, in name order: this file, all that is in and below this folder, or what this glob
+    /// matches. Names that start with `_` or `.` are passed over, as in Hadoop, unless they are written out.
+    pub fn files(&self) -> io::Result<Vec<Status>> {
+        let is_glob = has_wildcards(self.path().as_os_str());
+        let roots = if is_glob { self.matches(is_visible)? } else { vec![self.status()?] };
+        if roots.is_empty() {
+            return Err(io::Error::new(ErrorKind::NotFound, format!("{self} matches no file")));
+        }
+        // A level at a time, so that a remote store lists many folders at once.
+        let mut found: Vec<_> = roots.into_iter().map(|status| Found { status, above: Vec::new() }).collect();
+        while found.iter().any(|found| found.status.kind != Kind::File) {
+            found = in_parallel(self, found, Found::open_up)?.into_iter().flatten().collect();
+        }
+        Ok(found.into_iter().map(|found| found.status).collect())
     }
-}
 
-/// Lists the files that an absolute path names, in name order: itself, all that is in and below a folder, or
-/// what a glob matches. A path that exists is never taken for a glob. Names that start with `_` or `.` are
-/// passed over, as in Hadoop, unless they are written out.
-pub fn list_files(pattern: &Path) -> io::Result<Vec<FileInfo>> {
-    let is_glob = has_wildcards(pattern.as_os_str()) && fs::symlink_metadata(pattern).is_err();
-    let roots = if is_glob { expand(pattern)? } else { vec![pattern.to_owned()] };
-    if roots.is_empty() {
-        return Err(io::Error::new(
-            io::ErrorKind::NotFound,
-            format!("{} matches no file", pattern.display()),
-        ));
+    fn matches(&self, may_match: fn(&OsStr) -> bool) -> io::Result<Vec<Status>> {
+        let is_glob = has_wildcards(self.path().as_os_str());
+        match self.find() {
+            // A glob may be too long for a name.
+            Ok(None) | Err(_) if is_glob => {}
+            found => return found.map(Vec::from_iter),
+        }
+        let mut base = self.clone();
+        while has_wildcards(base.path().as_os_str())
+            && !matches!(base.find(), Ok(Some(_)))
+            && let Some(parent) = base.parent()
+        {
+            base = parent;
+        }
+        let rest = self.path().strip_prefix(base.path()).unwrap_or(self.path());
+        let mut patterns = vec![rest.as_os_str().as_bytes().to_vec()];
+        let Some(base) = base.find()? else { return Ok(Vec::new()) };
+        let mut found = BTreeMap::new();
+        for _ in 0..MAX_ALTERNATIVES {
+            let Some(pattern) = patterns.pop() else { return Ok(found.into_values().collect()) };
+            if let Some(alternatives) = alternatives(&pattern) {
+                patterns.extend(alternatives);
+                continue;
+            }
+            let mut matches = vec![base.clone()];
+            for component in
+                Path::new(OsStr::from_bytes(&pattern)).iter().filter(|&component| component != "/")
+            {
+                matches.retain(|parent| parent.kind == Kind::Folder);
+                let deeper = |parent: Status| self.matches_in(&parent.location, component, may_match);
+                matches = in_parallel(self, matches, deeper)?.into_iter().flatten().collect();
+            }
+            found.extend(matches.into_iter().map(|status| (status.location.path().to_owned(), status)));
+        }
+        Err(invalid(format!("{self} has over {MAX_ALTERNATIVES} alternatives; use `*`, or name a folder")))
     }
-    let mut files = Vec::new();
-    for root in roots {
-        walk(root, &mut Vec::new(), &mut files)?;
+
+    /// What one component of this glob matches in one folder.
+    fn matches_in(
+        &self,
+        folder: &Self,
+        component: &OsStr,
+        may_match: fn(&OsStr) -> bool,
+    ) -> io::Result<Vec<Status>> {
+        let text = component.to_string_lossy().replace("[^", "[!");
+        if text.contains("**") {
+            return Err(invalid(format!(
+                "{self} has `**`; name the folder instead, which is read with all its subfolders"
+            )));
+        }
+        let literal = folder.join(component).find()?;
+        if literal.is_some() || !has_wildcards(component) {
+            return Ok(Vec::from_iter(literal));
+        }
+        let glob = glob::Pattern::new(&text)
+            .map_err(|error| invalid(format!("{self} is not a glob: {}", error.msg)))?;
+        folder.list_where(&|name| may_match(name) && glob.matches(&name.to_string_lossy()))
     }
-    Ok(files)
 }
 
 fn has_wildcards(text: &OsStr) -> bool {
     text.as_bytes().iter().any(|byte| b"*?[{".contains(byte))
 }
 
-fn visible_names(folder: &Path) -> io::Result<Vec<OsString>> {
-    let mut names = fs::read_dir(folder)
-        .and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>())
-        .map_err(failed_to("list", folder))?;
-    names.retain(|name| !matches!(name.as_bytes(), [b'_' | b'.', ..]));
-    names.sort_unstable();
-    Ok(names)
-}
-
-fn expand(pattern: &Path) -> io::Result<Vec<PathBuf>> {
-    let refuse =
-        |why: &str| io::Error::new(io::ErrorKind::InvalidInput, format!("{} {why}", pattern.display()));
-    let base = pattern.ancestors().find(|folder| folder.exists()).unwrap_or(Path::new(""));
-    let mut patterns = vec![pattern.strip_prefix(base).unwrap_or(pattern).as_os_str().as_bytes().to_vec()];
-    let mut found = BTreeSet::new();
-    for _ in 0..MAX_ALTERNATIVES {
-        let Some(pattern) = patterns.pop() else { return Ok(found.into_iter().collect()) };
-        if let Some(alternatives) = alternatives(&pattern) {
-            patterns.extend(alternatives);
-            continue;
-        }
-        let mut matches = vec![base.to_owned()];
-        for component in Path::new(OsStr::from_bytes(&pattern)).iter().filter(|&component| component != "/") {
-            let text = component.to_string_lossy().replace("[^", "[!");
-            if text.contains("**") {
-                return Err(refuse(
-                    "has `**`; name the folder instead, which is read with all its subfolders",
-                ));
-            }
-            let glob = glob::Pattern::new(&text);
-            let mut deeper = Vec::new();
-            for parent in matches {
-                let literal = parent.join(component);
-                if literal.exists() {
-                    deeper.push(literal);
-                } else if has_wildcards(component) && parent.is_dir() {
-                    let glob =
-                        glob.as_ref().map_err(|error| refuse(&format!("is not a glob: {}", error.msg)))?;
-                    let names = visible_names(&parent)?
-                        .into_iter()
-                        .filter(|name| glob.matches(&name.to_string_lossy()));
-                    deeper.extend(names.map(|name| parent.join(name)));
-                }
-            }
-            matches = deeper;
-        }
-        found.extend(matches);
-    }
-    Err(refuse(&format!("has over {MAX_ALTERNATIVES} alternatives; use `*`, or name a folder")))
+fn is_visible(name: &OsStr) -> bool {
+    !matches!(name.as_bytes(), [b'_' | b'.', ..])
 }
 
 /// The patterns that the first innermost `{a,b}` stands for, if there is one.
@@ -123,25 +119,33 @@ fn alternatives(pattern: &[u8]) -> Option<Vec<Vec<u8>>> {
     None
 }
 
-/// `above` identifies the folders that are being walked, since a link may lead back into one.
-fn walk(path: PathBuf, above: &mut Vec<(u64, u64)>, files: &mut Vec<FileInfo>) -> io::Result<()> {
-    let metadata = fs::metadata(&path).map_err(failed_to("read", &path))?;
-    let refuse = |why| Err(failed_to("read", &path)(io::Error::new(io::ErrorKind::InvalidInput, why)));
-    let identity = (metadata.dev(), metadata.ino());
-    if metadata.is_file() {
-        files.push(FileInfo::new(path, &metadata));
-    } else if !metadata.is_dir() {
-        return refuse("it is a pipe, socket or device; save its content to a file first");
-    } else if above.contains(&identity) {
-        return refuse("it is a link to a folder that holds it; remove the link");
-    } else {
-        above.push(identity);
-        for name in visible_names(&path)? {
-            walk(path.join(name), above, files)?;
+struct Found {
+    status: Status,
+    /// Identifies the local folders that it is in, since a link may lead back into one.
+    above: Vec<(u64, u64)>,
+}
+
+impl Found {
+    /// A folder's content, or a file itself.
+    fn open_up(mut self) -> io::Result<Vec<Self>> {
+        let Status { location, kind, identity, .. } = &self.status;
+        let refuse = |why| Err(invalid(format!("cannot read {location}: {why}")));
+        match kind {
+            Kind::File => Ok(vec![self]),
+            Kind::Other if location.local_path().is_some_and(|path| !path.exists()) => {
+                refuse("it is a link that leads nowhere; remove it")
+            }
+            Kind::Other => refuse("it is a pipe, socket or device; save its content to a file first"),
+            Kind::Folder if identity.is_some_and(|identity| self.above.contains(&identity)) => {
+                refuse("it is a link to a folder that holds it; remove the link")
+            }
+            Kind::Folder => {
+                self.above.extend(*identity);
+                let content = location.list_where(&is_visible)?.into_iter();
+                Ok(content.map(|status| Self { status, above: self.above.clone() }).collect())
+            }
         }
-        above.pop();
     }
-    Ok(())
 }
 
 #[cfg(test)]
@@ -152,15 +156,15 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         for name in names {
             let path = root.path().join(name);
-            fs::create_dir_all(path.parent().unwrap()).unwrap();
-            fs::write(path, "x").unwrap();
+            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+            std::fs::write(path, "x").unwrap();
         }
         root
     }
 
     fn listed(root: &tempfile::TempDir, pattern: &str) -> io::Result<Vec<String>> {
-        let relative = |file: FileInfo| file.path.strip_prefix(root).unwrap().display().to_string();
-        Ok(list_files(&root.path().join(pattern))?.into_iter().map(relative).collect())
+        let relative = |file: Status| file.location.path().strip_prefix(root).unwrap().display().to_string();
+        Ok(Location::local(root.path().join(pattern))?.files()?.into_iter().map(relative).collect())
     }
 
     #[test]

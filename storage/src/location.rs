@@ -1,48 +1,237 @@
-//! From what a user wrote to an absolute path.
+//! A place in some store, and what can be done there.
 
-use std::ffi::OsStr;
-use std::io;
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::ffi::{OsStr, OsString};
+use std::fmt;
+use std::io::{self, ErrorKind, Read};
+use std::ops::Range;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
-/// Resolves a path, or a `file:` URL, against the current folder. As in Hadoop, `%` in a URL is plain text.
-pub fn locate(written: impl AsRef<OsStr>) -> io::Result<PathBuf> {
-    let written = written.as_ref();
-    let bytes = written.as_bytes();
-    let scheme_length = bytes.iter().take_while(|byte| byte.is_ascii_alphanumeric()).count();
-    let (scheme, rest) = bytes.split_at(scheme_length);
-    let refuse = |why: &str| Err(io::Error::new(io::ErrorKind::Unsupported, format!("{written:?} {why}")));
-    let path = if scheme.eq_ignore_ascii_case(b"file") && rest.starts_with(b":/") {
-        match rest.strip_prefix(b"://localhost").or_else(|| rest.strip_prefix(b"://")).unwrap_or(&rest[1..]) {
-            path @ [b'/', ..] => path,
-            _ => return refuse("names a host; write file:///path, with three slashes"),
-        }
-    } else if !scheme.is_empty() && rest.starts_with(b"://") {
-        return refuse("is on storage that ryarn cannot use; give a path or a file:// URL");
-    } else if bytes.is_empty() {
-        return refuse("is empty; give a path");
-    } else {
-        bytes
-    };
-    Ok(std::path::absolute(Path::new(OsStr::from_bytes(path)))?.components().collect())
+use crate::local::Local;
+use crate::store::Store;
+use crate::{Block, Kind, Reader, Status, Version, Writer, invalid};
+
+/// A file or a folder, which need not exist. Every call blocks, and its error names the location.
+#[derive(Clone)]
+pub struct Location {
+    origin: Arc<Origin>,
+    /// Absolute, within the store.
+    path: PathBuf,
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// What all locations that come from one written URL share.
+struct Origin {
+    store: Arc<dyn Store>,
+    /// Such as `s3a://bucket` or `hdfs://`. Empty for a local path.
+    prefix: String,
+    /// How the user wrote the folder `base`.
+    written_base: PathBuf,
+    base: PathBuf,
+}
 
-    #[test]
-    fn hadoops_spellings_of_a_local_path_agree() {
-        for written in ["/a/b", "/a/./b/", "file:/a/b", "file:///a/b", "FILE://localhost/a/b"] {
-            assert_eq!(locate(written).unwrap().as_os_str(), "/a/b", "{written}");
+impl Location {
+    /// The user wrote `path` as `written_prefix` and `written_path`.
+    pub(crate) fn new(
+        store: Arc<dyn Store>,
+        prefix: String,
+        path: PathBuf,
+        written_prefix: &OsStr,
+        written_path: &Path,
+    ) -> Self {
+        let (mut base, mut written) = (path.clone(), written_path.to_owned());
+        while let Some(Component::Normal(_)) = written.components().next_back() {
+            base.pop();
+            written.pop();
         }
-        assert_eq!(locate("c:d").unwrap(), std::env::current_dir().unwrap().join("c:d"));
+        let written_base = OsString::from_iter([written_prefix, written.as_os_str()]).into();
+        Self { origin: Arc::new(Origin { store, prefix, written_base, base }), path }
     }
 
-    #[test]
-    fn other_storage_is_never_taken_for_a_local_path() {
-        for written in ["s3://bucket/key", "file://host/a", ""] {
-            assert!(locate(written).is_err(), "{written}");
+    /// A path on this machine, which is never taken for a URL.
+    pub fn local(path: impl AsRef<Path>) -> io::Result<Self> {
+        let absolute = std::path::absolute(&path)?.components().collect();
+        Ok(Self::new(
+            Arc::new(Local { root: "/".into() }),
+            String::new(),
+            absolute,
+            "".as_ref(),
+            path.as_ref(),
+        ))
+    }
+
+    /// The full form, which [`Storage::locate`](crate::Storage::locate) reads back in any container of the
+    /// job: an absolute path for a local file, and otherwise a URL.
+    pub fn url(&self) -> PathBuf {
+        OsString::from_iter([self.origin.prefix.as_ref(), self.path.as_os_str()]).into()
+    }
+
+    /// [`Self::url`], for a message.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        self.url().into_os_string().into_vec()
+    }
+
+    /// In the form in which the user wrote the location that this one was reached from.
+    pub fn as_written(&self) -> PathBuf {
+        let Origin { written_base, base, .. } = &*self.origin;
+        match self.path.strip_prefix(base) {
+            Ok(rest) if rest.as_os_str().is_empty() && !written_base.as_os_str().is_empty() => {
+                written_base.clone()
+            }
+            Ok(rest) if !rest.as_os_str().is_empty() => written_base.join(rest),
+            _ => self.url(),
         }
+    }
+
+    /// The path within its store.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Where it is on this machine, unless it is on S3 or a real HDFS.
+    pub fn local_path(&self) -> Option<PathBuf> {
+        self.origin.store.local_path(self)
+    }
+
+    /// The last part of the path. Empty for a root.
+    pub fn name(&self) -> &OsStr {
+        self.path.file_name().unwrap_or_default()
+    }
+
+    /// The folder that it is in, unless it is a root.
+    pub fn parent(&self) -> Option<Self> {
+        self.path.parent().map(|path| Self { origin: self.origin.clone(), path: path.into() })
+    }
+
+    /// What lies below this folder. `..` goes no higher than the store's root.
+    pub fn join(&self, names: impl AsRef<Path>) -> Self {
+        let mut path = self.path.clone();
+        for component in names.as_ref().components() {
+            match component {
+                Component::Normal(name) => path.push(name),
+                // A local `..` follows links.
+                Component::ParentDir if self.origin.prefix.is_empty() => path.push(".."),
+                Component::ParentDir => drop(path.pop()),
+                _ => {}
+            }
+        }
+        Self { origin: self.origin.clone(), path }
+    }
+
+    fn attempt<T>(&self, action: &str, call: impl FnOnce(&dyn Store) -> io::Result<T>) -> io::Result<T> {
+        call(&*self.origin.store).map_err(|cause| crate::failed_to(action, &self.url())(cause))
+    }
+
+    /// What is here, or an error of the kind `NotFound`.
+    pub fn status(&self) -> io::Result<Status> {
+        self.attempt("read", |store| store.status(self))
+    }
+
+    /// What is here, if anything.
+    pub fn find(&self) -> io::Result<Option<Status>> {
+        match self.status() {
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
+            status => status.map(Some),
+        }
+    }
+
+    /// All that is directly in this folder, in name order.
+    pub fn list(&self) -> io::Result<Vec<Status>> {
+        self.list_where(&|_| true)
+    }
+
+    pub(crate) fn list_where(&self, keep: &dyn Fn(&OsStr) -> bool) -> io::Result<Vec<Status>> {
+        let mut found = self.attempt("list", |store| store.list(self, keep))?;
+        found.sort_by(|a, b| a.location.path.as_os_str().cmp(b.location.path.as_os_str()));
+        Ok(found)
+    }
+
+    /// Reads the file from `offset` to its end.
+    pub fn open(&self, offset: u64) -> io::Result<Reader> {
+        let status = self.status()?;
+        if status.kind == Kind::Folder {
+            return self.attempt("read", |_| Err(ErrorKind::IsADirectory.into()));
+        }
+        self.open_version(status.version, offset..u64::MAX)
+    }
+
+    /// Reads a known version of the file from `wanted.start`. A remote file is fetched in the background up
+    /// to `wanted.end`, and beyond that as it is read; this call does not wait, so its errors come with a read.
+    pub fn open_version(&self, version: Version, wanted: Range<u64>) -> io::Result<Reader> {
+        self.attempt("open", |store| store.open(self, version, wanted))
+    }
+
+    /// The whole of a small file.
+    pub fn read(&self) -> io::Result<Vec<u8>> {
+        let (mut reader, mut content) = (self.open(0)?, Vec::new());
+        self.attempt("read", |_| reader.read_to_end(&mut content)).map(|_| content)
+    }
+
+    /// Starts a file where there is none, in a folder that exists.
+    pub fn create(&self) -> io::Result<Writer> {
+        self.attempt("create", |store| store.create(self))
+    }
+
+    /// Like [`Self::create`], for a file that a commit may later make into `target`.
+    pub fn create_staged(&self, _target: &Self) -> io::Result<Writer> {
+        self.create()
+    }
+
+    /// Makes a folder where nothing is, in a folder that exists.
+    pub fn make_folder(&self) -> io::Result<()> {
+        self.attempt("create", |store| store.make_folder(self, false))
+    }
+
+    /// Makes this folder and those above it, as far as they are missing.
+    pub fn make_folders(&self) -> io::Result<()> {
+        self.attempt("create", |store| store.make_folder(self, true))
+    }
+
+    /// Moves a file or a folder within its store, to where nothing is. On S3 this copies, and is not atomic.
+    pub fn rename(&self, to: &Self) -> io::Result<()> {
+        let are_local = self.local_path().is_some() && to.local_path().is_some();
+        self.attempt("move", |store| match are_local || Arc::ptr_eq(&self.origin.store, &to.origin.store) {
+            true => store.rename(self, to),
+            false => Err(io::Error::new(ErrorKind::CrossesDevices, format!("{to} is in another store"))),
+        })
+    }
+
+    /// Removes a file, or an empty folder.
+    pub fn remove(&self) -> io::Result<()> {
+        self.remove_below_root(false)
+    }
+
+    /// Removes a file, or a folder with all that is in it.
+    pub fn remove_all(&self) -> io::Result<()> {
+        self.remove_below_root(true)
+    }
+
+    fn remove_below_root(&self, with_content: bool) -> io::Result<()> {
+        self.attempt("remove", |store| match self.path.parent() {
+            Some(_) => store.remove(self, with_content),
+            None => Err(invalid("it is the root; name what is in it".into())),
+        })
+    }
+
+    /// Sets the permission bits. S3 has none, so there this does nothing.
+    pub fn set_mode(&self, mode: u32) -> io::Result<()> {
+        self.attempt("set the mode of", |store| store.set_mode(self, mode))
+    }
+
+    /// Where the file's blocks are. Only HDFS has any.
+    pub fn blocks(&self) -> io::Result<Vec<Block>> {
+        self.attempt("find the blocks of", |store| store.blocks(self))
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{}{}", self.origin.prefix, self.path.display())
+    }
+}
+
+impl fmt::Debug for Location {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        self.url().fmt(formatter)
     }
 }

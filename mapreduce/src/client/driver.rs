@@ -7,10 +7,10 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
 use ryarn_client::{Client, Cluster, Error, Interrupts, note};
-use tempfile::TempDir;
+use ryarn_storage::Storage;
 use tokio::runtime::Runtime;
 
-use super::staging::{FreePath, discard};
+use super::staging::{FreePlace, Hidden};
 use super::submit::{Shipped, submit};
 use super::{JobOptions, Planned, Programs, Request};
 use crate::{Counters, Job};
@@ -39,7 +39,7 @@ struct Session {
 /// A place for one job's output that the next job reads. It is removed when this is dropped.
 pub struct Intermediate {
     path: PathBuf,
-    _folder: TempDir,
+    _folder: Hidden,
 }
 
 impl AsRef<OsStr> for Intermediate {
@@ -96,9 +96,10 @@ impl<'a> Driver<'a> {
             !self.options.detach,
             "this is a chain of jobs, which the client starts in turn; leave out --detach"
         );
-        let folder = FreePath::check(output.as_ref())?.hidden_neighbour("intermediate")?;
+        let storage = Storage::from_environment(self.options.settings().0);
+        let folder = FreePlace::check(&storage, output.as_ref())?.hidden_neighbour("intermediate")?;
         self.has_intermediates = true;
-        Ok(Intermediate { path: folder.path().join("parts"), _folder: folder })
+        Ok(Intermediate { path: folder.location.join("parts").url(), _folder: folder })
     }
 
     /// Runs the job called `job` to its end, with its progress on stderr. The folder `output` appears whole
@@ -111,8 +112,9 @@ impl<'a> Driver<'a> {
         ensure!(named.next().is_none(), "the program has two jobs called {:?}; rename one", job.name);
         // Planning may be interrupted at once, unless that would leave a folder behind.
         let early_interrupts = self.has_intermediates.then(Interrupts::listen);
-        let output = FreePath::check(output.as_ref())?;
-        let planned = Planned::new(job, &request, self.options.settings())?;
+        let storage = request.storage(&self.options.settings());
+        let output = FreePlace::check(&storage, output.as_ref())?;
+        let planned = Planned::with_storage(job, &request, self.options.settings(), storage)?;
         let name = job.name;
 
         if let Some(find_cluster) = self.find_cluster.take() {
@@ -126,17 +128,17 @@ impl<'a> Driver<'a> {
             }
         }
         let mut interrupts = early_interrupts.unwrap_or_else(Interrupts::listen)?;
-        let staging = output.hidden_neighbour("staging")?;
+        let mut staging = output.hidden_neighbour("staging")?;
         let summary = planned.summary();
         let id = runtime.block_on(async {
             tokio::select! {
-                id = submit(client, shipped, planned, &output.0, staging.path()) => id,
+                id = submit(client, shipped, planned, &output.location, &staging.location) => id,
                 // Should the submission have arrived, its master finds no staging folder, and gives up.
                 _ = interrupts.next() => Err(Error::Killed(format!("{name} was interrupted before it started")).into()),
             }
         })?;
         // From here on, the application removes it.
-        let staging = staging.keep();
+        staging.is_kept = true;
         self.submitted = true;
         note(&format!("Submitted {name} as {id}: {summary}."));
 
@@ -147,9 +149,7 @@ impl<'a> Driver<'a> {
             let application =
                 runtime.block_on(client.follow(id, Some(&mut interrupts))).inspect_err(|error| {
                     // A full disk, or the death of an embedded cluster, may have stopped its clean-up.
-                    if matches!(error, Error::Failed(_)) || *embedded {
-                        discard(&staging);
-                    }
+                    staging.is_kept = !(matches!(error, Error::Failed(_)) || *embedded);
                 })?;
             counters.add_all(application.report.unwrap_or_default().counters);
         }

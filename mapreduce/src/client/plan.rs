@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
+use ryarn_storage::{Storage, is_secret};
 
 use super::request::{Request, SideFile, Source};
 use super::{sample, splits};
@@ -20,7 +21,9 @@ pub(crate) struct Planned {
     pub tasks: TaskPlan,
     pub splits: Vec<Split>,
     pub(super) tuning: Tuning,
+    /// Without credentials, which only `storage` has.
     pub(super) settings: Settings,
+    pub(super) storage: Arc<Storage>,
     pub(super) side_files: BTreeMap<String, SideFile>,
     /// The input, in words.
     pub(super) input: String,
@@ -28,14 +31,26 @@ pub(crate) struct Planned {
 
 impl Planned {
     /// `settings` are the command line's.
-    pub fn new(job: &Job, request: &Request, mut settings: Settings) -> Result<Self> {
+    pub fn new(job: &Job, request: &Request, settings: Settings) -> Result<Self> {
+        let storage = request.storage(&settings);
+        Self::with_storage(job, request, settings, storage)
+    }
+
+    pub(super) fn with_storage(
+        job: &Job,
+        request: &Request,
+        mut settings: Settings,
+        storage: Storage,
+    ) -> Result<Self> {
+        let storage = Arc::new(storage);
         settings.0.extend(request.settings.0.clone());
+        settings.0.retain(|key, _| !is_secret(key));
         let tuning = Tuning::new(&settings)?;
-        let side_files = request.checked_side_files()?;
+        let side_files = request.checked_side_files(&storage)?;
         let format = (job.new_format)(&settings)?;
         let (splits, probes, reducers, input) = match &request.source {
             Source::Files(inputs) => {
-                let files = splits::survey(inputs, &*format)?;
+                let files = splits::survey(&storage, inputs, &*format)?;
                 let sum =
                     |size: fn(&splits::InputFile) -> u64| files.iter().map(size).fold(0, u64::saturating_add);
                 let reducers = reducers(job, &tuning, sum(|file| file.weight))?;
@@ -61,9 +76,10 @@ impl Planned {
             settings: settings.0.clone(),
             reducers,
             cut_points: Vec::new(),
+            output: Vec::new(),
             side_files: side_files.keys().cloned().collect(),
         };
-        let mut planned = Self { tasks, splits, tuning, settings, side_files, input };
+        let mut planned = Self { tasks, splits, tuning, settings, storage, side_files, input };
         if let Some(probes) = probes {
             planned.tasks.cut_points =
                 sample::cut_points(job, planned.local_context(PathBuf::new())?, &*format, &probes);
@@ -75,7 +91,8 @@ impl Planned {
     pub fn local_context(&self, scratch: PathBuf) -> Result<Arc<JobContext>> {
         let side_files =
             self.side_files.iter().map(|(name, file)| (name.clone(), file.path.clone())).collect();
-        Ok(Arc::new(JobContext::new(self.tasks.clone(), side_files, scratch)?))
+        let tasks = TaskPlan { output: b"/".into(), ..self.tasks.clone() };
+        Ok(Arc::new(JobContext::new(tasks, self.storage.clone(), side_files, scratch)?))
     }
 
     pub(super) fn summary(&self) -> String {

@@ -2,10 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use ryarn_proto::ArchiveFormat;
+use ryarn_storage::{Kind, Location, Storage};
+use tempfile::{NamedTempFile, TempPath};
 
 use crate::Settings;
 
@@ -17,6 +20,8 @@ pub(super) enum Source {
 pub(super) struct SideFile {
     pub path: PathBuf,
     pub archive: ArchiveFormat,
+    /// Holds `path`, if that is a copy of a remote file.
+    _copy: Option<TempPath>,
 }
 
 /// A job's input, settings and side files.
@@ -31,7 +36,7 @@ impl Request {
         Self { source, settings: Settings::default(), side_files: Vec::new() }
     }
 
-    /// Reads files, folders with their subfolders, and globs.
+    /// Reads files, folders with their subfolders, and globs, each by path or URL.
     pub fn files(inputs: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
         Self::new(Source::Files(inputs.into_iter().map(|input| input.as_ref().into()).collect()))
     }
@@ -60,25 +65,40 @@ impl Request {
         self
     }
 
-    pub(super) fn checked_side_files(&self) -> Result<BTreeMap<String, SideFile>> {
+    /// `settings` are the command line's.
+    pub(super) fn storage(&self, settings: &Settings) -> Storage {
+        Storage::from_environment(settings.0.iter().chain(&self.settings.0))
+    }
+
+    pub(super) fn checked_side_files(&self, storage: &Storage) -> Result<BTreeMap<String, SideFile>> {
         let mut files = BTreeMap::new();
         for (name, path, is_archive) in &self.side_files {
-            let path = ryarn_storage::locate(path)?;
-            let metadata =
-                path.metadata().with_context(|| format!("cannot read the side file {}", path.display()))?;
+            let location = storage.locate(path)?;
+            let kind = location.status().context("the side file is not usable")?.kind;
             ensure!(
-                metadata.is_file(),
-                "the side file {} is not a file; send a folder as an archive",
-                path.display()
+                kind == Kind::File,
+                "the side file {location} is not a file; send a folder as an archive"
             );
-            let archive = if *is_archive { archive_format(&path)? } else { ArchiveFormat::None };
-            ensure!(
-                files.insert(name.clone(), SideFile { path, archive }).is_none(),
-                "two side files are called {name:?}"
-            );
+            let archive = if *is_archive { archive_format(&location.url())? } else { ArchiveFormat::None };
+            let file = match location.local_path() {
+                Some(path) => SideFile { path, archive, _copy: None },
+                None => {
+                    let copy = download(&location)
+                        .with_context(|| format!("cannot fetch the side file {location}"))?;
+                    SideFile { path: copy.to_path_buf(), archive, _copy: Some(copy) }
+                }
+            };
+            ensure!(files.insert(name.clone(), file).is_none(), "two side files are called {name:?}");
         }
         Ok(files)
     }
+}
+
+/// A remote side file is sent like a local one, so that nodes need no credentials and cache it by content.
+fn download(location: &Location) -> io::Result<TempPath> {
+    let mut copy = NamedTempFile::new()?;
+    io::copy(&mut location.open(0)?, &mut copy)?;
+    Ok(copy.into_temp_path())
 }
 
 fn archive_format(path: &Path) -> Result<ArchiveFormat> {

@@ -2,10 +2,9 @@
 //! settings alone, never from the cluster, so that a job gives the same bytes everywhere.
 
 use std::ffi::OsString;
-use std::os::unix::ffi::OsStringExt;
 
 use anyhow::{Context, Result, ensure};
-use ryarn_storage::{list_files, locate};
+use ryarn_storage::{Status, Storage, in_parallel};
 
 use crate::input::{InputFormat, Packing, Splitting};
 use crate::settings::{MAX_MAPS, SPLIT_MAX, Tuning};
@@ -32,32 +31,40 @@ pub(super) struct InputFile {
 }
 
 /// Lists the input, and refuses what cannot be read.
-pub(super) fn survey(inputs: &[OsString], format: &dyn InputFormat) -> Result<Vec<InputFile>> {
+pub(super) fn survey(
+    storage: &Storage,
+    inputs: &[OsString],
+    format: &dyn InputFormat,
+) -> Result<Vec<InputFile>> {
     ensure!(!inputs.is_empty(), "the job has no input; name at least one file or folder");
+    let (is_text, may_split) = (format.is_text(), format.splitting() != Splitting::Never);
     let mut files = Vec::new();
-    for (index, input) in inputs.iter().enumerate() {
-        let listed = locate(input).and_then(|path| list_files(&path));
-        for file in listed.context("the input is not usable")? {
-            let look_into = files.len() < FILES_LOOKED_INTO || file.length >= MIB;
+    for (index, input) in (0..).zip(inputs) {
+        let describe = |(place, file): (usize, Status)| {
+            let length = file.version.length;
+            let look_into = place < FILES_LOOKED_INTO || length >= MIB;
             let packing = match look_into {
-                true => Packing::of_file(&file.path, format.is_text())?,
-                false => Packing::of(Some(&file.path), &[], format.is_text())
-                    .with_context(|| format!("cannot read {}", file.path.display()))?,
+                true => Packing::of_file(&file, is_text)?,
+                false => Packing::of(Some(file.location.path()), &[], is_text)
+                    .with_context(|| format!("cannot read {}", file.location))?,
             };
             let expansion = if matches!(packing, Packing::Compressed(_)) { ASSUMED_COMPRESSION } else { 1 };
-            files.push(InputFile {
-                splittable: look_into && packing == Packing::None && format.splitting() != Splitting::Never,
-                weight: file.length.saturating_mul(expansion),
+            anyhow::Ok(InputFile {
+                splittable: look_into && packing == Packing::None && may_split,
+                weight: length.saturating_mul(expansion),
                 whole: Piece {
-                    path: file.path.into_os_string().into_vec(),
+                    path: file.location.to_bytes(),
                     start: 0,
-                    length: file.length,
-                    file_length: file.length,
-                    modified_nanos: file.modified_nanos,
-                    input: index as u32,
+                    length,
+                    file_length: length,
+                    stamp: file.version.stamp,
+                    input: index,
                 },
-            });
-        }
+            })
+        };
+        let listed = storage.locate(input).and_then(|location| Ok((location.files()?, location)));
+        let (listed, location) = listed.context("the input is not usable")?;
+        files.extend(in_parallel(&location, (files.len()..).zip(listed).collect(), describe)?);
     }
     Ok(files)
 }

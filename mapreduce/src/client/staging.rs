@@ -2,50 +2,65 @@
 
 use std::ffi::OsStr;
 use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use nix::unistd::{AccessFlags, access};
-use tempfile::TempDir;
+use ryarn_storage::{Location, Storage};
 
-/// A path where nothing is, and where the user can make a folder.
-pub(super) struct FreePath(pub PathBuf);
+/// A place where nothing is, and where the user can make a folder.
+pub(super) struct FreePlace {
+    pub location: Location,
+    nearest_folder: Location,
+}
 
-impl FreePath {
-    pub fn check(written: &OsStr) -> Result<Self> {
-        let free = Self(ryarn_storage::locate(written)?);
-        let shown = free.0.display();
-        match free.0.symlink_metadata() {
-            Ok(_) => bail!("the output {shown} already exists; remove it, or choose another"),
-            Err(error) if error.kind() == ErrorKind::NotFound && free.0.file_name().is_some() => {}
-            Err(error) => return Err(error).with_context(|| free.unwritable()),
+impl FreePlace {
+    pub fn check(storage: &Storage, written: &OsStr) -> Result<Self> {
+        let location = storage.locate(written)?;
+        match location.status() {
+            Ok(_) => bail!("the output {location} already exists; remove it, or choose another"),
+            Err(error) if error.kind() == ErrorKind::NotFound && !location.name().is_empty() => {}
+            Err(error) => return Err(error).with_context(|| unwritable(&location)),
         }
-        // Syncing the folder, once the output is in it, takes the right to read it.
-        let writable =
-            access(free.nearest_folder(), AccessFlags::R_OK | AccessFlags::W_OK | AccessFlags::X_OK);
-        writable.map_err(std::io::Error::from).with_context(|| free.unwritable())?;
-        Ok(free)
-    }
-
-    fn nearest_folder(&self) -> &Path {
-        self.0.ancestors().skip(1).find(|folder| folder.symlink_metadata().is_ok()).unwrap_or(Path::new("/"))
-    }
-
-    fn unwritable(&self) -> String {
-        format!("cannot write the output {}; choose a folder that you can read and write", self.0.display())
+        let mut nearest_folder = location.clone();
+        while let Some(parent) = nearest_folder.parent() {
+            nearest_folder = parent;
+            if nearest_folder.find()?.is_some() {
+                break;
+            }
+        }
+        if let Some(folder) = nearest_folder.local_path() {
+            // Syncing the folder, once the output is in it, takes the right to read it.
+            let writable = access(&folder, AccessFlags::R_OK | AccessFlags::W_OK | AccessFlags::X_OK);
+            writable.map_err(std::io::Error::from).with_context(|| unwritable(&location))?;
+        }
+        Ok(Self { location, nearest_folder })
     }
 
     /// Makes a folder on the same file system, which input listings pass over.
-    pub fn hidden_neighbour(&self, purpose: &str) -> Result<TempDir> {
-        let prefix = format!(".ryarn-{purpose}-");
-        let made = tempfile::Builder::new().prefix(&prefix).rand_bytes(12).tempdir_in(self.nearest_folder());
-        made.with_context(|| self.unwritable())
+    pub fn hidden_neighbour(&self, purpose: &str) -> Result<Hidden> {
+        let random: String = std::iter::repeat_with(fastrand::alphanumeric).take(12).collect();
+        let location = self.nearest_folder.join(format!(".ryarn-{purpose}-{random}"));
+        location.make_folder().with_context(|| unwritable(&self.location))?;
+        Ok(Hidden { location, is_kept: false })
     }
 }
 
-/// Removes a staging folder, if it is still there. It is moved first, so that a master that still lives cannot
-/// publish half of it.
-pub(super) fn discard(staging: &Path) {
-    let moved = staging.with_added_extension("discarded");
-    let _ = std::fs::rename(staging, &moved).and_then(|()| std::fs::remove_dir_all(moved));
+fn unwritable(output: &Location) -> String {
+    format!("cannot write the output {output}; choose a folder that you can read and write")
+}
+
+/// A folder that is discarded when this is dropped, unless it is kept.
+pub(super) struct Hidden {
+    pub location: Location,
+    pub is_kept: bool,
+}
+
+impl Drop for Hidden {
+    /// It is moved first, so that a master that still lives cannot publish half of it.
+    fn drop(&mut self) {
+        if let Some(parent) = self.location.parent().filter(|_| !self.is_kept) {
+            let moved = parent.join(format!("{}.discarded", self.location.name().display()));
+            let _ = self.location.rename(&moved).and_then(|()| moved.remove_all());
+        }
+    }
 }

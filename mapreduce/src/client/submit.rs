@@ -1,12 +1,12 @@
 //! Turning a planned job into an application.
 
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use prost::Message;
 use ryarn_client::{Client, Upload, platform_of};
 use ryarn_proto::{ApplicationId, Launch, LaunchFile, Platform, Resources, Submission};
+use ryarn_storage::{Location, SECRET};
 
 use super::Planned;
 use crate::settings::{JOB_NAME, QUEUE};
@@ -59,10 +59,11 @@ pub(super) async fn submit(
     client: &Client,
     shipped: &Shipped,
     planned: Planned,
-    output: &Path,
-    staging: &Path,
+    output: &Location,
+    staging: &Location,
 ) -> Result<ApplicationId> {
-    let Planned { tasks, splits, tuning, settings, side_files, .. } = planned;
+    let Planned { mut tasks, splits, tuning, settings, storage, side_files, .. } = planned;
+    tasks.output = output.to_bytes();
     let mut uploads: Vec<Upload> = shipped.own.iter().chain([&shipped.ryarn]).cloned().collect();
     let mut worker_files = Vec::new();
     for (name, file) in &side_files {
@@ -90,8 +91,7 @@ pub(super) async fn submit(
         max_node_failures: tuning.node_failures,
         speculate_maps: tuning.speculate_maps,
         speculate_reduces: tuning.speculate_reduces,
-        output: output.as_os_str().as_bytes().into(),
-        staging: staging.as_os_str().as_bytes().into(),
+        staging: staging.to_bytes(),
     }
     .encode_to_vec();
     let master_mib = MASTER_MEMORY_MIB + ((plan.len() as u64 * MASTER_BYTES_PER_PLAN_BYTE) >> 20);
@@ -99,18 +99,23 @@ pub(super) async fn submit(
     let (ryarn, plan_file) = (shipped.ryarn.launch_file(RYARN_FILE), [plan.launch_file(wire::PLAN_FILE)]);
     uploads.push(plan);
 
+    let with_credentials = |launch| Launch {
+        secrets: storage.secret().map(|secret| (SECRET.into(), secret)).into_iter().collect(),
+        ..launch
+    };
+
     let id = client.new_application(&uploads).await?;
     let submission = Submission {
         id: Some(id),
         name,
         r#type: "MAPREDUCE".into(),
         queue: settings.text(QUEUE).unwrap_or_default().into(),
-        master: launch(&ryarn, wire::MASTER_COMMAND, &plan_file),
+        master: launch(&ryarn, wire::MASTER_COMMAND, &plan_file).map(with_credentials),
         master_size: Some(Resources::new(tuning.master_memory_mib.unwrap_or(master_mib), 0)),
         max_attempts: tuning.master_attempts,
         largest_container: Some(largest),
         platform: Some(shipped.platform.clone()),
-        cleanup: launch(&ryarn, wire::CLEANUP_COMMAND, &plan_file),
+        cleanup: launch(&ryarn, wire::CLEANUP_COMMAND, &plan_file).map(with_credentials),
         ..Submission::default()
     };
     client.submit(submission).await?;

@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 
 use super::InputFormat;
 use super::reader::{Batch, PieceReader};
+use super::sources::Sources;
 use crate::counters::{BYTES_READ, MAP_INPUT_RECORDS};
 use crate::datum::decode_whole;
 use crate::failure::contain;
@@ -57,7 +58,7 @@ impl<'a> Record<'a> {
         if self.offset == self.origin.first_offset { 0 } else { self.offset }
     }
 
-    /// The file that the record is in.
+    /// The file that the record is in: its absolute path, or its URL.
     pub fn path(&self) -> &Path {
         self.origin.path
     }
@@ -85,6 +86,7 @@ impl MapInput<'_> {
         let mut mapper = contain(|| new_mapper(task))?;
         let mut reader = PieceReader::new(self.format, &task.job);
         let (mut records, mut bytes) = (0, 0);
+        let mut sources = Sources::new(&task.job.storage, self.format.splitting(), self.pieces);
         for piece in self.pieces {
             let path = Path::new(OsStr::from_bytes(&piece.path));
             if piece.path.is_empty() {
@@ -92,7 +94,8 @@ impl MapInput<'_> {
                 continue;
             }
             let mut reached = bytes;
-            reader.read(path, piece, |batch| {
+            let Some(opened) = sources.next().transpose()? else { break };
+            reader.read(path, piece, opened, |batch| {
                 let from = std::mem::replace(&mut reached, bytes + batch.stored_bytes.min(piece.length));
                 records += batch.records.len() as u64;
                 let origin = Origin { path, input: piece.input as usize, first_offset: batch.first_offset };

@@ -4,6 +4,7 @@ mod feed;
 mod format;
 mod packing;
 mod reader;
+mod sources;
 
 pub(crate) use feed::MapInput;
 pub use feed::Record;

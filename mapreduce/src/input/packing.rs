@@ -1,12 +1,12 @@
 //! Telling, from a file's name and first bytes, what stands between it and its records.
 
-use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use encoding_rs::Encoding;
+use ryarn_storage::Status;
 
 use crate::codec::Codec;
 
@@ -48,11 +48,11 @@ pub(crate) enum Packing {
 
 impl Packing {
     /// Looks at a file that `is_text` or not, and refuses one that cannot be read.
-    pub fn of_file(path: &Path, is_text: bool) -> Result<Self> {
-        let head = File::open(path).and_then(read_head);
+    pub fn of_file(file: &Status, is_text: bool) -> Result<Self> {
+        let head = read_head(file.location.open_version(file.version, 0..HEAD_LENGTH)?);
         head.map_err(Into::into)
-            .and_then(|head| Self::of(Some(path), &head, is_text))
-            .with_context(|| format!("cannot read {}", path.display()))
+            .and_then(|head| Self::of(Some(file.location.path()), &head, is_text))
+            .with_context(|| format!("cannot read {}", file.location))
     }
 
     pub fn of(path: Option<&Path>, head: &[u8], is_text: bool) -> Result<Self> {

@@ -4,18 +4,17 @@
 //! `start < p <= end`, and the file's first piece owns the first record.
 
 use std::cell::Cell;
-use std::fs::File;
-use std::io::{self, BufReader, Cursor, Read, Seek, SeekFrom};
+use std::io::{self, BufReader, Cursor, Read};
 use std::ops::Range;
 use std::path::Path;
 
-use anyhow::{Context, Error, Result, anyhow, bail};
+use anyhow::{Error, Result, anyhow, bail};
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
-use ryarn_storage::FileInfo;
+use ryarn_storage::{Reader, is_store_failure};
 
+use super::InputFormat;
 use super::packing::{Packing, read_head};
-use super::{InputFormat, Splitting};
+use super::sources::{OVERRUN, Opened, check_unchanged, lost};
 use crate::permanent;
 use crate::settings::{MAP_MEMORY, REDUCE_MEMORY};
 use crate::task::JobContext;
@@ -23,8 +22,6 @@ use crate::wire::Piece;
 
 /// Small enough to stay in the processor's cache between the read and the mapper.
 const BATCH_BYTES: usize = 128 << 10;
-/// How far to read past a piece's end, at first, for the end of its last record.
-const OVERRUN: usize = 4 << 10;
 const UTF8_MARK: &[u8] = b"\xef\xbb\xbf";
 
 /// Whole records, and where they lie.
@@ -49,7 +46,7 @@ pub(super) struct PieceReader<'a> {
 }
 
 struct Counted<'a> {
-    file: &'a File,
+    file: &'a mut Reader,
     bytes: &'a Cell<u64>,
 }
 
@@ -71,39 +68,27 @@ impl<'a> PieceReader<'a> {
     }
 
     /// Calls `take` with each batch.
-    pub fn read(&mut self, path: &Path, piece: &Piece, take: impl FnMut(Batch) -> Result<()>) -> Result<()> {
-        let mut file = File::open(path).map_err(|error| match error.kind() {
-            io::ErrorKind::NotFound => permanent(anyhow!(
-                "this node does not see {}: it was removed, or is not on a mount that all nodes share",
-                path.display()
-            )),
-            _ => ryarn_storage::failed_to("open", path)(error).into(),
-        })?;
-        check_unchanged(&file, path, piece)?;
-        let (offset, skip_first) = match (piece.start, self.format.splitting()) {
-            (0, _) | (_, Splitting::Never) => (0, false),
-            (start, Splitting::EveryBytes(length)) => ((start / length + 1) * length, false),
-            (start, Splitting::AfterDelimiter(length)) => ((start + 1).saturating_sub(length), true),
-        };
+    pub fn read(
+        &mut self,
+        path: &Path,
+        piece: &Piece,
+        opened: Opened,
+        take: impl FnMut(Batch) -> Result<()>,
+    ) -> Result<()> {
+        let Opened { mut file, offset, skip_first } = opened;
         let end = piece.start.saturating_add(piece.length);
         let last_start = if end >= piece.file_length { u64::MAX } else { end };
-        file.seek(SeekFrom::Start(offset))?;
         let stored = Cell::new(0);
-        let counted = Counted { file: &file, bytes: &stored };
+        let counted = Counted { file: &mut file, bytes: &stored };
         let stream = match piece.start {
             0 => unpack(path, counted, self.format.is_text()).map_err(|error| damaged(path, 0, error))?,
             _ => Box::new(counted),
         };
         self.cut_stream(path, stream, offset..last_start, skip_first, &stored, take)?;
         if self.evicts_input {
-            let _ = posix_fadvise(
-                &file,
-                piece.start as _,
-                piece.length as _,
-                PosixFadviseAdvice::POSIX_FADV_DONTNEED,
-            );
+            file.evict(piece.start..end);
         }
-        check_unchanged(&file, path, piece)
+        check_unchanged(&file, path)
     }
 
     /// `owned` runs from the stream's offset to the last offset, included, at which a record is ours.
@@ -191,29 +176,14 @@ fn unpack<'a>(path: &Path, file: Counted<'a>, is_text: bool) -> Result<Box<dyn R
     }
 }
 
-/// A system call may work the next time; a fault in the data will not go away.
+/// A store may work the next time; a fault in the data will not go away.
 fn damaged(path: &Path, offset: u64, error: Error) -> Error {
     let place = format!("cannot read {} at offset {offset}", path.display());
-    match error.downcast_ref::<io::Error>().map(io::Error::raw_os_error) {
-        Some(Some(_)) => error.context(place),
-        Some(None) => permanent(anyhow!("{place}: {error}; the file is truncated, damaged or misnamed")),
+    match error.downcast_ref::<io::Error>() {
+        Some(cause) if is_store_failure(cause) => lost(path, cause).unwrap_or_else(|| error.context(place)),
+        Some(_) => permanent(anyhow!("{place}: {error}; the file is truncated, damaged or misnamed")),
         None => permanent(error.context(place)),
     }
-}
-
-fn check_unchanged(file: &File, path: &Path, piece: &Piece) -> Result<()> {
-    let now = FileInfo::new(
-        path.into(),
-        &file.metadata().with_context(|| format!("cannot read {}", path.display()))?,
-    );
-    if (now.length, now.modified_nanos) != (piece.file_length, piece.modified_nanos) {
-        return Err(permanent(anyhow!(
-            "{} changed after the job was submitted, or this node has another file there; \
-             run the job on files that are no longer written to, on a mount that all nodes share",
-            path.display()
-        )));
-    }
-    Ok(())
 }
 
 pub(crate) fn too_large(what: &str, limit: usize) -> Error {

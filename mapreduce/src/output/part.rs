@@ -1,15 +1,14 @@
 //! One task's part of the output.
 
-use std::fs::File;
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
-use ryarn_storage::failed_to;
+use ryarn_storage::{Location, failed_to};
 
-use super::{DirectFile, OutputFormat};
+use super::OutputFormat;
 use crate::codec::Encoder;
 use crate::counters::{BYTES_WRITTEN, Standard};
 use crate::failure::Latch;
@@ -32,20 +31,21 @@ pub struct Output {
 }
 
 impl Output {
-    pub(crate) fn create(path: &Path, task: &Task) -> Result<Self> {
-        let file = File::create_new(path).map_err(|error| match error.kind() {
-            io::ErrorKind::NotFound => permanent(anyhow!(
-                "this node does not see the folder of {}; write to a mount that all nodes share",
-                path.display()
+    /// Starts the file `staged`, which will be called `name` in the output if this attempt wins.
+    pub(crate) fn create(staged: &Location, name: &str, task: &Task) -> Result<Self> {
+        let target = task.job.storage.locate_bytes(&task.job.output)?.join(name);
+        let file = staged.create_staged(&target).map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound if staged.local_path().is_some() => permanent(anyhow!(
+                "this node does not see the folder of {staged}; write to a mount that all nodes share"
             )),
-            _ => failed_to("create", path)(error).into(),
+            _ => error.into(),
         })?;
         let sink = match task.job.tuning.output_codec {
-            Some(codec) => codec.encoder(DirectFile::new(file))?,
-            None => Box::new(DirectFile::new(file)),
+            Some(codec) => codec.encoder(file)?,
+            None => Box::new(file),
         };
         Ok(Self {
-            path: path.into(),
+            path: staged.url(),
             sink,
             buffer: Vec::with_capacity(BUFFER_BYTES),
             separator: task.settings().text(SEPARATOR).unwrap_or("\t").as_bytes().into(),
@@ -98,7 +98,10 @@ impl Output {
     pub(crate) fn finish(mut self, task: &Task, counter: Standard) -> Result<()> {
         self.latch.check()?;
         let file = self.sink.write_all(&self.buffer).and_then(|()| self.sink.end());
-        task.count(BYTES_WRITTEN, file.and_then(DirectFile::finish).map_err(failed_to("write", &self.path))?);
+        task.count(
+            BYTES_WRITTEN,
+            file.and_then(|file| file.finish()).map_err(failed_to("write", &self.path))?,
+        );
         task.count(counter, self.records);
         Ok(())
     }

@@ -97,12 +97,14 @@ impl Steps {
 
     fn map(&self) -> Result<()> {
         let (split, buffer) = (&self.planned.splits[0], &mut SortBuffer::default());
-        sort::job().run_map(self.task(), 0, split, buffer, &self.files(), "".as_ref()).map(drop)
+        sort::job().run_map(self.task(), 0, split, buffer, &self.files(), b"").map(drop)
     }
 
     fn reduce(&self) -> Result<()> {
         let run = Run { origin: Some("map".into()), ..self.files().run_of(0)? };
-        sort::job().run_reduce(self.task(), 0, vec![run], &tempfile::tempdir()?.path().join("part")).map(drop)
+        let folder = tempfile::tempdir()?;
+        let part = ryarn_storage::Location::local(folder.path().join("part"))?;
+        sort::job().run_reduce(self.task(), 0, vec![run], &part.to_bytes()).map(drop)
     }
 }
 

@@ -3,19 +3,20 @@
 use std::io::Write;
 
 use fastrand::Rng;
+use ryarn_storage::Location;
 
 use super::{echo, run};
 use crate::codec::Codec;
-use crate::output::DirectFile;
 
 const CODECS: [Codec; 4] = [Codec::Gzip, Codec::Deflate, Codec::Bzip2, Codec::Zstd];
 
 fn compressed(codec: Codec, bytes: &[u8]) -> Vec<u8> {
-    let file = tempfile::NamedTempFile::new().unwrap();
-    let mut encoder = codec.encoder(DirectFile::new(file.reopen().unwrap())).unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    let file = Location::local(folder.path().join("file")).unwrap();
+    let mut encoder = codec.encoder(file.create().unwrap()).unwrap();
     encoder.write_all(bytes).unwrap();
-    encoder.end().and_then(DirectFile::finish).unwrap();
-    std::fs::read(file).unwrap()
+    encoder.end().unwrap().finish().unwrap();
+    file.read().unwrap()
 }
 
 fn echoed(name: &str, bytes: &[u8]) -> String {

@@ -5,9 +5,7 @@
 mod fetch;
 mod shuffle;
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,6 +15,7 @@ use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 use prost::Message;
 use ryarn_proto::{Empty, channel, container_env};
+use ryarn_storage::Storage;
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 use tokio_stream::wrappers::ReceiverStream;
@@ -79,7 +78,8 @@ async fn serve(jobs: Vec<Job>) -> Result<ExitCode> {
         job.with_context(|| format!("the program has no job called {:?} when it runs as a task", plan.job))?;
     let folder = std::env::current_dir()?;
     let side_files = plan.side_files.iter().map(|name| (name.clone(), folder.join(name))).collect();
-    let context = Arc::new(JobContext::new(plan, side_files, folder)?);
+    let storage = Arc::new(Storage::from_secrets(Some(variable(container_env::SECRETS_DIR)?))?);
+    let context = Arc::new(JobContext::new(plan, storage, side_files, folder)?);
     let shared = variable(container_env::SHARED_DIR)?;
     let node = variable(container_env::NODE)?.to_string_lossy().into_owned();
     let shuffle = Shuffle::new(context.clone(), node, shared.clone(), secret.ca_certificate);
@@ -197,8 +197,7 @@ struct Worker {
 
 impl Worker {
     async fn run(&mut self, assignment: Assignment, orders: &mut Orders, outbox: &Outbox) -> Result<Done> {
-        let Assignment { attempt, task: number, work, output_file } = assignment;
-        let part = Path::new(OsStr::from_bytes(&output_file)).to_owned();
+        let Assignment { attempt, task: number, work, output_file: part } = assignment;
         let (job, context) = (self.job.clone(), self.context.clone());
         let mut buffer = std::mem::take(&mut self.buffer);
         let cpu_before = usage()?.0;

@@ -75,7 +75,7 @@ fn searched_children(parent: Pid) -> Vec<Pid> {
     let child = |process: fs::DirEntry| {
         let pid = process.file_name().to_str()?.parse().ok()?;
         let stat = read(process.path().join("stat"))?;
-        let its_parent = stat.rsplit_once(')')?.1.split_whitespace().nth(1)?.parse().ok()?;
+        let its_parent = stat.rsplit_once(')')?.1.split_whitespace().nth(1)?.parse::<i32>().ok()?;
         (parent.as_raw() == its_parent).then_some(Pid::from_raw(pid))
     };
     fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(child).collect()

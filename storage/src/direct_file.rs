@@ -13,6 +13,8 @@ use std::thread::{self, JoinHandle};
 use memmap2::{Advice, MmapMut};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
+use crate::Sink;
+
 /// One huge page, which a virtual disk takes several times faster than 512 small ones.
 const BUFFER_BYTES: usize = 2 << 20;
 const BUFFERS: usize = 8;
@@ -37,9 +39,10 @@ impl DirectFile {
     pub fn new(file: File) -> Self {
         Self { file, filled: 0, writer: None }
     }
+}
 
-    /// Writes the rest, syncs the file, and returns its length.
-    pub fn finish(mut self) -> io::Result<u64> {
+impl Sink for DirectFile {
+    fn finish(mut self: Box<Self>) -> io::Result<u64> {
         if let Some(Writer { filling, full, emptied, thread }) = self.writer {
             drop(full);
             emptied.iter().try_for_each(|written| written.map(drop))?;
@@ -125,7 +128,7 @@ mod tests {
         let bytes: Vec<u8> = (0..=250).collect::<Vec<u8>>().repeat(BUFFER_BYTES * (BUFFERS + 2) / 251);
         for length in [0, 1, BUFFER_BYTES, BUFFER_BYTES + 1, 2 * BUFFER_BYTES, bytes.len()] {
             let file = tempfile::NamedTempFile::new().unwrap();
-            let mut direct = DirectFile::new(file.reopen().unwrap());
+            let mut direct = Box::new(DirectFile::new(file.reopen().unwrap()));
             bytes[..length].chunks(99_999).for_each(|chunk| direct.write_all(chunk).unwrap());
             assert_eq!(direct.finish().unwrap(), length as u64);
             assert!(std::fs::read(&file).unwrap() == bytes[..length]);

@@ -1,0 +1,129 @@
+//! Reading a Hadoop site's `core-site.xml` and `hdfs-site.xml`.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::Path;
+
+use roxmltree::{Document, Node, ParsingOptions};
+
+use crate::{failed_to, invalid};
+
+pub(crate) type Keys = BTreeMap<String, String>;
+
+/// Far more than sites use, and an end to files that include themselves.
+const MAX_FILES: usize = 64;
+/// As in Hadoop.
+const MAX_SUBSTITUTIONS: usize = 20;
+
+pub(crate) fn read(folder: &Path) -> io::Result<Keys> {
+    fs::metadata(folder).map_err(failed_to("read Hadoop's configuration in", folder))?;
+    let mut reader = SiteReader { keys: Keys::new(), files: 0 };
+    for file in ["core-site.xml", "hdfs-site.xml"] {
+        reader.read_file(&folder.join(file), true)?;
+    }
+    Ok(reader.keys)
+}
+
+struct SiteReader {
+    keys: Keys,
+    files: usize,
+}
+
+impl SiteReader {
+    fn read_file(&mut self, path: &Path, is_optional: bool) -> io::Result<()> {
+        let refuse = |why: String| failed_to("read", path)(invalid(why));
+        self.files += 1;
+        if self.files > MAX_FILES {
+            return Err(refuse(format!("over {MAX_FILES} files are included; one may include itself")));
+        }
+        let bytes = match fs::read(path) {
+            Err(error) if is_optional && error.kind() == ErrorKind::NotFound => return Ok(()),
+            read => read.map_err(failed_to("read", path))?,
+        };
+        // Comments are often in an older encoding.
+        let text = String::from_utf8_lossy(&bytes);
+        let options = ParsingOptions { allow_dtd: true, ..ParsingOptions::default() };
+        let document = Document::parse_with_options(text.trim_start(), options)
+            .map_err(|error| refuse(format!("it is not XML in UTF-8: {error}")))?;
+        for node in document.descendants() {
+            if node.has_tag_name("property")
+                && let (Some(name), Some(value)) = (field(node, "name"), field(node, "value"))
+            {
+                self.keys.insert(name, value);
+            } else if node.tag_name().name() == "include"
+                && let Some(file) = node.attribute("href")
+            {
+                let has_fallback = node.children().any(|child| child.tag_name().name() == "fallback");
+                self.read_file(
+                    &path.with_file_name("").join(file.trim_start_matches("file:")),
+                    has_fallback,
+                )?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn field(property: Node, name: &str) -> Option<String> {
+    let Some(element) = property.children().find(|child| child.has_tag_name(name)) else {
+        return property.attribute(name).map(|text| text.trim().into());
+    };
+    let text: String = element.children().filter(Node::is_text).filter_map(|text| text.text()).collect();
+    Some(text.trim().into())
+}
+
+/// Replaces each `${name}` that `look_up` knows.
+pub(crate) fn expand(value: &str, look_up: impl Fn(&str) -> Option<String>) -> String {
+    let mut value = value.to_owned();
+    for _ in 0..MAX_SUBSTITUTIONS {
+        let known = value.match_indices("${").find_map(|(start, _)| {
+            let (name, _) = value[start + 2..].split_once('}')?;
+            Some((start..start + name.len() + 3, look_up(name)?))
+        });
+        let Some((place, replacement)) = known else { break };
+        value.replace_range(place, &replacement);
+    }
+    value
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn site(files: &[(&str, &str)]) -> io::Result<Keys> {
+        let folder = tempfile::tempdir().unwrap();
+        files.iter().for_each(|(name, text)| fs::write(folder.path().join(name), text).unwrap());
+        read(folder.path())
+    }
+
+    #[test]
+    fn a_site_is_read_as_people_write_it() {
+        let core =
+            "\u{feff}<?xml version=\"1.0\"?>\r\n<configuration xmlns:xi=\"http://www.w3.org/2001/XInclude\">
+            <property><name> a </name><value>\r\n one<!-- old --> </value></property>
+            <xi:include href=\"more.xml\"/><xi:include href=\"gone.xml\"><xi:fallback/></xi:include>
+            </configuration>";
+        let more = "<configuration><property name=\"b\" value=\"two\"/></configuration>";
+        let keys = site(&[("core-site.xml", core), ("more.xml", more)]).unwrap();
+        assert_eq!(keys, [("a".into(), "one".into()), ("b".into(), "two".into())].into());
+    }
+
+    #[test]
+    fn broken_and_endless_files_are_named() {
+        for text in ["<configuration>", "<configuration><include href=\"hdfs-site.xml\"/></configuration>"] {
+            assert!(site(&[("hdfs-site.xml", text)]).unwrap_err().to_string().contains("hdfs-site.xml"));
+        }
+    }
+
+    #[test]
+    fn variables_nest_and_unknown_ones_stay() {
+        let look_up = |name: &str| match name {
+            "a" => Some("${b}".into()),
+            "b" => Some("x".into()),
+            "loop" => Some("${loop}".into()),
+            _ => None,
+        };
+        assert_eq!(expand("${c}/${a}/${loop}", look_up), "${c}/x/${loop}");
+    }
+}

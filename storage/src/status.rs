@@ -1,0 +1,81 @@
+//! What a store says of a file.
+
+use std::ops::Range;
+use std::time::SystemTime;
+
+use nix::unistd::{Group, User};
+
+use crate::Location;
+
+/// What is at a location, after following links.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// A regular file, or an object.
+    File,
+    /// On S3, a prefix that some key has.
+    Folder,
+    /// A pipe, a socket, a device or a broken link.
+    Other,
+}
+
+/// Enough of a file's state to notice that it was changed or replaced.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Version {
+    /// Its size in bytes. Zero for a folder.
+    pub length: u64,
+    /// Its time of change, or a hash of its ETag.
+    pub stamp: i64,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Ownership {
+    /// Looked up only when asked for, since jobs list many files and never ask.
+    Ids { user: u32, group: u32 },
+}
+
+/// A file or a folder.
+#[derive(Clone, Debug)]
+pub struct Status {
+    /// Where it is.
+    pub location: Location,
+    /// What it is.
+    pub kind: Kind,
+    /// Its size, and which content it has.
+    pub version: Version,
+    /// When it was last written.
+    pub modified: SystemTime,
+    /// Its permission bits.
+    pub mode: u32,
+    /// How many copies HDFS keeps. 1 elsewhere.
+    pub replication: u32,
+    /// The size of its blocks, on HDFS.
+    pub block_size: Option<u64>,
+    pub(crate) ownership: Ownership,
+    /// A local file's device and inode.
+    pub(crate) identity: Option<(u64, u64)>,
+}
+
+impl Status {
+    /// The names of its owner and its group.
+    pub fn owner_and_group(&self) -> (String, String) {
+        match self.ownership {
+            Ownership::Ids { user, group } => (
+                user_name(user),
+                Group::from_gid(group.into()).ok().flatten().map_or(group.to_string(), |group| group.name),
+            ),
+        }
+    }
+}
+
+pub(crate) fn user_name(id: u32) -> String {
+    User::from_uid(id.into()).ok().flatten().map_or(id.to_string(), |user| user.name)
+}
+
+/// A stretch of a file, and the machines that hold it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Block {
+    /// Its place in the file.
+    pub range: Range<u64>,
+    /// Their host names.
+    pub hosts: Vec<String>,
+}
