@@ -188,12 +188,15 @@ impl Storage {
     fn remote(
         &self,
         scheme: &str,
-        _authority: &str,
-        _path: PathBuf,
+        authority: &str,
+        path: PathBuf,
         _before: &OsStr,
         _written: &Path,
     ) -> io::Result<Location> {
-        let message = format!("ryarn cannot use {scheme}:// storage; give a path or a file:// URL");
+        let message = format!(
+            "{scheme}://{authority}{} is on storage that ryarn cannot use; give a path or a file:// URL",
+            path.display()
+        );
         Err(io::Error::new(ErrorKind::Unsupported, message))
     }
 }

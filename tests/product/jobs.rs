@@ -96,7 +96,7 @@ fn bad_requests_are_refused_before_any_work() {
         ("wordcount in in/out", "cannot write the output"),
         ("wordcount in /proc/out", "cannot write the output"),
         ("wordcount table out", "Parquet"),
-        ("wordcount s3://bucket/key out", "s3://bucket/key"),
+        ("wordcount gs://bucket/key out", "gs://bucket/key"),
         ("wordcount in out -D io.sort.mb=lots", "io.sort.mb=lots"),
         ("grep (a in out", "unclosed group"),
         ("exec ./absent in out", "cannot run ./absent"),
