@@ -12,5 +12,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     for key in ["ApplicationId", "AttemptId", "ContainerId", "Origin", "Platform"] {
         builder = builder.type_attribute(format!(".ryarn.v1.{key}"), "#[derive(PartialOrd, Ord)]");
     }
+    let mut compiler = protox::Compiler::new(["proto"])?;
+    compiler.include_imports(true).open_files(files)?;
+    // For reflection. Every start of a daemon parses it, so it has no comments.
+    let descriptors = std::path::Path::new(&std::env::var("OUT_DIR")?).join("descriptors.bin");
+    std::fs::write(descriptors, compiler.encode_file_descriptor_set())?;
     Ok(builder.compile_fds(protox::compile(files, ["proto"])?)?)
 }

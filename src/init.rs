@@ -14,7 +14,7 @@ use crate::keys::Keys;
 use crate::layout::{self, CLIENT_FILE, KEYS_FOLDER, LOOPBACK, NODE_PREFIX, RESOURCEMANAGER_FILE, Readers};
 
 /// With `--host`, the ResourceManager's port. Node N gets this plus N.
-const FIRST_PORT: u16 = 8130;
+pub const FIRST_PORT: u16 = 8130;
 const LEAST_NODE_MEMORY_MIB: u64 = 2048;
 
 #[derive(clap::Args)]
@@ -29,7 +29,7 @@ pub struct Options {
     host: Option<String>,
 }
 
-fn parse_host(text: &str) -> Result<String, &'static str> {
+pub fn parse_host(text: &str) -> Result<String, &'static str> {
     let is_label = |label: &str| {
         !label.is_empty() && label.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
     };
@@ -40,19 +40,21 @@ fn parse_host(text: &str) -> Result<String, &'static str> {
         .ok_or("give a host name or address that other machines can reach, with no port")
 }
 
+/// Where a daemon listens that others reach at `host`.
+pub fn any_address(host: &str) -> &'static str {
+    if host.contains(':') { "::" } else { "0.0.0.0" }
+}
+
 pub fn run(Options { dir, nodes, host }: &Options) -> anyhow::Result<ExitCode> {
     refuse_to_overwrite(dir)?;
     let (listen_host, ports) = match host {
         None => (LOOPBACK, free_ports(usize::from(*nodes) + 1)?),
-        Some(host) => {
-            (if host.contains(':') { "::" } else { "0.0.0.0" }, (FIRST_PORT..=FIRST_PORT + nodes).collect())
-        }
+        Some(host) => (any_address(host), (FIRST_PORT..=FIRST_PORT + nodes).collect()),
     };
     let share = host.is_none().then(|| share_of_this_machine(*nodes)).transpose()?;
     let reached_at = host.as_deref().unwrap_or(LOOPBACK);
     let listen = |number: u16| host_port(listen_host, ports[usize::from(number)].into());
     let address = host_port(reached_at, ports[0].into());
-    fs::create_dir_all(dir).with_context(|| format!("cannot create {}", dir.display()))?;
 
     // Paths are relative to each file, so that the folder can be moved or copied.
     let here = Path::new("");
@@ -60,7 +62,7 @@ pub fn run(Options { dir, nodes, host }: &Options) -> anyhow::Result<ExitCode> {
     let keys = Keys::create(dir, &resourcemanager)?;
     layout::create(&dir.join(RESOURCEMANAGER_FILE), &toml::to_string(&resourcemanager)?, Readers::Anyone)?;
     for number in 1..=*nodes {
-        let mut node = layout::node(here, number, listen(number), reached_at);
+        let mut node = layout::node(here, &format!("{NODE_PREFIX}{number}"), listen(number), reached_at);
         node.resourcemanager = address.clone();
         (node.memory, node.vcores) = share.clone().unzip();
         keys.add_node(&node)?;
@@ -114,7 +116,7 @@ fn share_of_this_machine(nodes: u16) -> anyhow::Result<(String, f64)> {
 
 /// Loopback ports that are free now, and that the kernel will not hand to an outgoing connection while the
 /// daemons are down. They are random, so that clusters made at the same time rarely clash.
-fn free_ports(count: usize) -> anyhow::Result<Vec<u16>> {
+pub fn free_ports(count: usize) -> anyhow::Result<Vec<u16>> {
     let range = fs::read_to_string("/proc/sys/net/ipv4/ip_local_port_range").unwrap_or_default();
     let mut bounds = range.split_whitespace().filter_map(|bound| bound.parse::<u16>().ok());
     let ephemeral = bounds.next().unwrap_or(32_768)..=bounds.next().unwrap_or(60_999);

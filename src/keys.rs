@@ -1,88 +1,80 @@
-//! Making a new cluster's certificates, keys and first token.
+//! Making and writing a cluster's certificates, keys and first token.
 
-use std::fs::DirBuilder;
+use std::fs::{self, DirBuilder};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
-use std::time::Duration;
 
 use anyhow::Context;
-use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
-    KeyUsagePurpose,
-};
-use ryarn_proto::channel::{RESOURCEMANAGER_NAME, node_name};
+use ryarn_proto::certificates::Authority;
+use ryarn_proto::channel::RESOURCEMANAGER_NAME;
 use ryarn_proto::config::ClientConfig;
-use ryarn_proto::token::{Key, Purpose, RESOURCEMANAGER};
+use ryarn_proto::token::Key;
+use ryarn_proto::{NodeCredential, ServerIdentity};
 
 use crate::layout::{self, CLIENT_FILE, KEYS_FOLDER, Readers};
-
-const OWNER_TOKEN_LIFETIME: Duration = Duration::from_secs(10 * 365 * 86_400);
 
 /// The secrets of a cluster that is being made in `folder`. Relative paths in a configuration start there.
 pub struct Keys<'a> {
     folder: &'a Path,
-    authority: CertifiedIssuer<'static, KeyPair>,
+    authority: Authority,
+    ca_certificate: String,
     root: Key,
 }
 
-/// rcgen's default, P-384, makes each handshake several milliseconds longer.
-fn new_key_pair() -> Result<KeyPair, rcgen::Error> {
-    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
+/// Makes `folder`, and in it a private one for keys.
+pub fn create_folder(folder: &Path) -> anyhow::Result<()> {
+    let keys = folder.join(KEYS_FOLDER);
+    (fs::create_dir_all(folder).and_then(|()| DirBuilder::new().recursive(true).mode(0o700).create(&keys)))
+        .with_context(|| format!("cannot create {}", keys.display()))
+}
+
+fn write_identity(
+    folder: &Path,
+    identity: &ServerIdentity,
+    certificate: &Path,
+    key: &Path,
+) -> anyhow::Result<()> {
+    layout::create(&folder.join(certificate), &identity.certificate, Readers::Anyone)?;
+    layout::create(&folder.join(key), &identity.private_key, Readers::Owner)
+}
+
+/// Writes the secrets that a node's configuration names.
+pub fn write_node(
+    folder: &Path,
+    config: &ryarn_nodemanager::Config,
+    credential: NodeCredential,
+) -> anyhow::Result<()> {
+    layout::create(&folder.join(&config.node_key), &credential.node_key, Readers::Owner)?;
+    write_identity(folder, &credential.identity.unwrap_or_default(), &config.certificate, &config.private_key)
 }
 
 impl<'a> Keys<'a> {
     /// Makes the certificate authority and the root key, and writes the ResourceManager's files.
     pub fn create(folder: &'a Path, config: &ryarn_resourcemanager::Config) -> anyhow::Result<Self> {
-        let keys_folder = folder.join(KEYS_FOLDER);
-        (DirBuilder::new().mode(0o700).create(&keys_folder))
-            .with_context(|| format!("cannot create {}", keys_folder.display()))?;
-        let mut authority = CertificateParams::default();
-        authority.distinguished_name.push(DnType::CommonName, "ryarn cluster authority");
-        authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-        authority.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-        let authority = CertifiedIssuer::self_signed(authority, new_key_pair()?)?;
-
-        let keys = Self { folder, authority, root: Key::generate()? };
-        keys.write(&config.ca_certificate, &keys.authority.pem(), Readers::Anyone)?;
-        // No daemon reads it, but without it no node could ever be added.
-        keys.write(
-            &config.ca_certificate.with_extension("key"),
-            &keys.authority.key().serialize_pem(),
-            Readers::Owner,
-        )?;
-        keys.write(&config.root_key, &keys.root.to_text(), Readers::Owner)?;
-        keys.certify(RESOURCEMANAGER_NAME, &config.host, &config.certificate, &config.private_key)?;
-        Ok(keys)
+        create_folder(folder)?;
+        let (authority, root) = (Authority::generate()?, Key::generate()?);
+        let (ca, own) = (authority.identity()?, authority.certify(RESOURCEMANAGER_NAME, &config.host)?);
+        write_identity(folder, &ca, &config.ca_certificate, &config.ca_key)?;
+        write_identity(folder, &own, &config.certificate, &config.private_key)?;
+        layout::create(&folder.join(&config.root_key), &root.to_text(), Readers::Owner)?;
+        Ok(Self { folder, authority, ca_certificate: ca.certificate, root })
     }
 
-    /// Writes the files that a node's configuration names.
     pub fn add_node(&self, config: &ryarn_nodemanager::Config) -> anyhow::Result<()> {
-        self.write(&config.node_key, &self.root.for_node(&config.name).to_text(), Readers::Owner)?;
-        self.certify(&node_name(&config.name), &config.host, &config.certificate, &config.private_key)
+        write_node(
+            self.folder,
+            config,
+            self.authority.node_credential(&self.root, &config.name, &config.host)?,
+        )
     }
 
-    /// Writes the `client.toml` with which `user` reaches the ResourceManager at `address`.
-    pub fn add_client(&self, user: &str, address: &str) -> anyhow::Result<()> {
+    /// Writes the `client.toml` with which the `owner` reaches the ResourceManager at `address`.
+    pub fn add_client(&self, owner: &str, address: &str) -> anyhow::Result<()> {
         let config = ClientConfig {
             resourcemanager: address.into(),
-            token: self.root.sign(Purpose::User(user.into()), RESOURCEMANAGER, OWNER_TOKEN_LIFETIME),
-            ca_certificate: self.authority.pem(),
+            token: self.root.sign_for_user(owner.into(), 0),
+            ca_certificate: self.ca_certificate.clone(),
         };
-        self.write(Path::new(CLIENT_FILE), &config.to_toml(), Readers::Owner)
-    }
-
-    /// ryarn checks the `role`; the `host` is there for other tools.
-    fn certify(&self, role: &str, host: &str, certificate: &Path, private_key: &Path) -> anyhow::Result<()> {
-        let mut subject = CertificateParams::new([role.to_owned(), host.to_owned()])?;
-        subject.distinguished_name.push(DnType::CommonName, role);
-        subject.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-        subject.use_authority_key_identifier_extension = true;
-        let key = new_key_pair()?;
-        self.write(certificate, &subject.signed_by(&key, &self.authority)?.pem(), Readers::Anyone)?;
-        self.write(private_key, &key.serialize_pem(), Readers::Owner)
-    }
-
-    fn write(&self, path: &Path, text: &str, readers: Readers) -> anyhow::Result<()> {
-        layout::create(&self.folder.join(path), text, readers)
+        layout::create(&self.folder.join(CLIENT_FILE), &config.to_toml(), Readers::Owner)
     }
 }

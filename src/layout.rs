@@ -46,6 +46,7 @@ pub fn resourcemanager(folder: &Path, listen: String, host: &str) -> ryarn_resou
         owner: current_user(),
         state_dir: folder.join("state/resourcemanager"),
         ca_certificate: key_file(folder, "ca.crt"),
+        ca_key: key_file(folder, "ca.key"),
         certificate: key_file(folder, "resourcemanager.crt"),
         private_key: key_file(folder, "resourcemanager.key"),
         root_key: key_file(folder, "root.secret"),
@@ -53,18 +54,17 @@ pub fn resourcemanager(folder: &Path, listen: String, host: &str) -> ryarn_resou
     }
 }
 
-/// Node `number`, whose files are in `folder`. The caller adds the ResourceManager's address.
-pub fn node(folder: &Path, number: u16, listen: String, host: &str) -> ryarn_nodemanager::Config {
-    let name = format!("{NODE_PREFIX}{number}");
+/// A node whose files are in `folder`. The caller adds the ResourceManager's address.
+pub fn node(folder: &Path, name: &str, listen: String, host: &str) -> ryarn_nodemanager::Config {
     ryarn_nodemanager::Config {
         listen,
         host: host.into(),
-        state_dir: folder.join("state").join(&name),
+        state_dir: folder.join("state").join(name),
         ca_certificate: key_file(folder, "ca.crt"),
         certificate: key_file(folder, &format!("{name}.crt")),
         private_key: key_file(folder, &format!("{name}.key")),
         node_key: key_file(folder, &format!("{name}.secret")),
-        name,
+        name: name.into(),
         ..Default::default()
     }
 }

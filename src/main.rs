@@ -1,5 +1,6 @@
 //! The `ryarn` executable: the command line, and dispatch to the part that does the work.
 
+mod add_node;
 mod daemons;
 mod discovery;
 mod embedded;
@@ -12,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use ryarn_client::{Error, note};
+use ryarn_client::{Error, commands, note};
 
 use crate::embedded::Embedded;
 
@@ -41,7 +42,10 @@ enum Command {
     #[command(subcommand)]
     Mr(ryarn_mapreduce::cli::Command),
     #[command(flatten)]
-    Client(ryarn_client::commands::Command),
+    Client(commands::Command),
+    /// List, add, drain or revoke nodes
+    #[command(subcommand)]
+    Node(NodeCommand),
     /// Write the keys and configuration files of a new cluster
     Init(init::Options),
     /// Run all the daemons of a folder that `init` wrote, in the foreground
@@ -53,6 +57,14 @@ enum Command {
     Resourcemanager,
     /// Run the NodeManager that --config describes, in the foreground
     Nodemanager,
+}
+
+#[derive(Subcommand)]
+enum NodeCommand {
+    #[command(flatten)]
+    Client(commands::NodeCommand),
+    /// Write the keys and the configuration file of one more node
+    Add(add_node::Options),
 }
 
 fn main() -> ExitCode {
@@ -77,7 +89,11 @@ fn run(Arguments { config, command }: Arguments) -> Result<ExitCode, Error> {
     let config = config.as_deref();
     match command {
         Command::Mr(command) => run_job(command, config),
-        Command::Client(command) => ryarn_client::commands::run(command, &discovery::require(config)?),
+        Command::Client(command) => commands::run(command, &discovery::require(config)?),
+        Command::Node(NodeCommand::Client(command)) => {
+            commands::run(commands::Command::Node(command), &discovery::require(config)?)
+        }
+        Command::Node(NodeCommand::Add(options)) => add_node::run(&options, &discovery::require(config)?),
         Command::Init(options) => init::run(&options).map_err(refused),
         Command::Up { dir } => daemons::up(&dir),
         Command::Resourcemanager => daemons::resourcemanager(own_file(config, layout::RESOURCEMANAGER_FILE)?),

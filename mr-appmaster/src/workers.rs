@@ -51,14 +51,12 @@ impl Workers {
         let (incoming, bound) = channel::listen(&channel::host_port(&host, 0)).with_context(|| {
             format!("the master cannot listen on {host}, which its node gives as its host")
         })?;
-        // rcgen's default, P-384, makes each handshake several milliseconds longer.
-        let key_pair = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
-        let certificate =
-            rcgen::CertificateParams::new([MASTER_NAME.to_owned()])?.self_signed(&key_pair)?.pem();
+        let ryarn_proto::ServerIdentity { certificate, private_key } =
+            ryarn_proto::certificates::self_signed(MASTER_NAME)?;
         let (sender, events) = mpsc::channel(EVENT_BACKLOG);
         let (key, expected) = (Key::generate()?, Expected::default());
         let service = Service { key: key.clone(), expected: expected.clone(), events: sender };
-        let server = channel::server(&certificate, &key_pair.serialize_pem())?;
+        let server = channel::server(&certificate, &private_key)?;
         tokio::spawn(server.serve_with_incoming(
             WorkerServiceServer::new(service).max_decoding_message_size(MESSAGE_LIMIT),
             incoming,

@@ -113,7 +113,8 @@ pub fn bearer_token(metadata: &MetadataMap) -> Result<&str, Status> {
     })?;
     match text(PROTOCOL_KEY) {
         Some(PROTOCOL_VERSION) => Ok(token),
-        other => Err(Status::unimplemented(format!(
+        // Not UNIMPLEMENTED, which tools report as a missing service.
+        other => Err(Status::invalid_argument(format!(
             "this server speaks `{PROTOCOL_KEY}: {PROTOCOL_VERSION}` and the caller {}; upgrade the older one",
             other.unwrap_or("states none")
         ))),

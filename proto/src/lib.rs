@@ -1,6 +1,7 @@
 //! The contract between ryarn's parts: messages and services, ids, resources, tokens and channel set-up.
 //! It holds no policy. The `.proto` files beside this crate's source describe each call.
 
+pub mod certificates;
 pub mod channel;
 pub mod config;
 pub mod container_env;
@@ -8,6 +9,7 @@ pub mod exit_status;
 pub mod folders;
 pub mod hash;
 mod ids;
+pub mod introspection;
 mod platform;
 mod resources;
 pub mod token;

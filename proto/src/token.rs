@@ -13,6 +13,8 @@ pub use crate::claims::Purpose;
 
 /// The audience of tokens that are shown to the ResourceManager.
 pub const RESOURCEMANAGER: &str = "resourcemanager";
+/// Users' tokens end by revocation.
+const USER_LIFETIME: Duration = Duration::from_secs(10 * 365 * 86_400);
 
 /// Why a token is refused.
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -72,9 +74,21 @@ impl Key {
 
     /// Makes a token that `audience` will accept for `purpose`, from now until `lifetime` has passed.
     pub fn sign(&self, purpose: Purpose, audience: &str, lifetime: Duration) -> String {
-        let expires_at = unix_seconds().saturating_add(lifetime.as_secs());
-        let claims = Claims { audience: audience.into(), expires_at, purpose: Some(purpose) }.encode_to_vec();
-        format!("{}.{}", BASE64.encode(&claims), BASE64.encode(hmac::sign(&self.hmac, &claims)))
+        self.sign_claims(claims(purpose, audience, lifetime))
+    }
+
+    /// Makes, with the root key, a user's token of the given generation.
+    pub fn sign_for_user(&self, name: String, generation: u64) -> String {
+        self.sign_claims(Claims { generation, ..claims(Purpose::User(name), RESOURCEMANAGER, USER_LIFETIME) })
+    }
+
+    fn sign_claims(&self, claims: Claims) -> String {
+        let claims = claims.encode_to_vec();
+        let mut token = String::with_capacity(2 * claims.len() + 48);
+        BASE64.encode_string(&claims, &mut token);
+        token.push('.');
+        BASE64.encode_string(hmac::sign(&self.hmac, &claims), &mut token);
+        token
     }
 
     /// Checks a token's signature, audience and expiry, and says what it is good for.
@@ -92,9 +106,14 @@ impl Key {
     }
 }
 
-/// What a token claims to be, unchecked: good only for choosing the key that must verify it.
-pub fn claimed_purpose(token: &str) -> Option<Purpose> {
-    Claims::decode(&*split(token)?.0).ok()?.purpose
+fn claims(purpose: Purpose, audience: &str, lifetime: Duration) -> Claims {
+    let expires_at = unix_seconds().saturating_add(lifetime.as_secs());
+    Claims { audience: audience.into(), expires_at, purpose: Some(purpose), generation: 0 }
+}
+
+/// What a token claims, which counts for nothing until it is verified.
+pub fn claimed(token: &str) -> Option<Claims> {
+    Claims::decode(&*split(token)?.0).ok()
 }
 
 fn split(token: &str) -> Option<(Vec<u8>, Vec<u8>)> {

@@ -23,6 +23,8 @@ pub struct Config {
     pub state_dir: PathBuf,
     /// The cluster's certificate authority, in PEM.
     pub ca_certificate: PathBuf,
+    /// The authority's key, in PEM, for the certificates of new nodes.
+    pub ca_key: PathBuf,
     /// The ResourceManager's certificate, in PEM.
     pub certificate: PathBuf,
     /// The certificate's key, in PEM.
@@ -41,8 +43,8 @@ impl Config {
     /// Reads a configuration file. Relative paths in it start from the file's folder.
     pub fn load(path: &Path) -> Result<Self, ConfigError> {
         let mut config: Self = ryarn_proto::config::load(path)?;
-        let Self { state_dir, ca_certificate, certificate, private_key, root_key, .. } = &mut config;
-        for written in [state_dir, ca_certificate, certificate, private_key, root_key] {
+        let Self { state_dir, ca_certificate, ca_key, certificate, private_key, root_key, .. } = &mut config;
+        for written in [state_dir, ca_certificate, ca_key, certificate, private_key, root_key] {
             *written = path.parent().unwrap_or(path).join(&written);
         }
         Ok(config)

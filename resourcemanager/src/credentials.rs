@@ -1,15 +1,20 @@
 //! Everything that needs the root key: telling who calls, and signing what the core hands out.
 
+use std::collections::BTreeMap;
+use std::sync::{PoisonError, RwLock};
 use std::time::Duration;
 
+use ryarn_proto::certificates::Authority;
 use ryarn_proto::config::ClientConfig;
 use ryarn_proto::container_env::MASTER_SECRET;
 use ryarn_proto::token::{self, Key, Purpose, RESOURCEMANAGER};
 use ryarn_proto::{
     ApplicationClaim, ApplicationId, Assignment, AttemptId, ContainerClaim, Grant, NodeAccess, NodeAddress,
+    NodeCredential,
 };
 use tonic::Status;
 
+use crate::cluster::{Holder, Standing};
 use crate::scheduler::MASTER_SEQUENCE;
 
 /// An application may run for years and its tokens are not renewed. They are useless once it has ended,
@@ -17,10 +22,10 @@ use crate::scheduler::MASTER_SEQUENCE;
 const APPLICATION_LIFETIME: Duration = Duration::from_secs(10 * 365 * 86_400);
 /// Grants lapse much sooner, by the ResourceManager's clock; this allows for the node's.
 const GRANT_LIFETIME: Duration = Duration::from_secs(3600);
-const LOGS_LIFETIME: Duration = Duration::from_secs(86_400);
+const LOGS_LIFETIME: Duration = Duration::from_secs(3600);
 
 /// Who makes a call.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Caller {
     /// A user, by name.
     User(String),
@@ -53,33 +58,71 @@ impl Caller {
 
 pub struct Credentials {
     pub root_key: Key,
+    pub authority: Authority,
     /// Where masters find the ResourceManager.
     pub address: String,
     pub ca_certificate: String,
+    /// A copy of the core's, so that a bad token costs the core nothing.
+    pub standings: RwLock<BTreeMap<Holder, Standing>>,
 }
 
 impl Credentials {
     pub fn authenticate(&self, token: &str) -> Result<Caller, Status> {
-        let purpose = match token::claimed_purpose(token) {
-            Some(Purpose::Node(name)) => self.root_key.for_node(&name).verify(token, RESOURCEMANAGER)?,
+        let claimed = token::claimed(token).unwrap_or_default();
+        let purpose = match &claimed.purpose {
+            Some(Purpose::Node(name)) => self.root_key.for_node(name).verify(token, RESOURCEMANAGER)?,
             _ => self.root_key.verify(token, RESOURCEMANAGER)?,
         };
         match purpose {
-            Purpose::User(name) if !name.is_empty() => Ok(Caller::User(name)),
-            Purpose::Node(name) => Ok(Caller::Node(name)),
+            Purpose::User(name) if !name.is_empty() => {
+                let user = Holder::User(name.clone());
+                let is_current = self.good_standing(&user)?.generation == claimed.generation;
+                is_current.then_some(Caller::User(name)).ok_or_else(|| user.refusal())
+            }
+            Purpose::Node(name) => {
+                self.good_standing(&Holder::Node(name.clone())).map(|_| Caller::Node(name))
+            }
             Purpose::Master(attempt) => Ok(Caller::Master(attempt)),
             _ => Err(Status::unauthenticated("the token names no user, node or master")),
         }
+    }
+
+    fn good_standing(&self, holder: &Holder) -> Result<Standing, Status> {
+        let standing = self.standings.read().unwrap_or_else(PoisonError::into_inner).get(holder).copied();
+        Some(standing.unwrap_or_default()).filter(|it| !it.revoked).ok_or_else(|| holder.refusal())
+    }
+
+    pub fn note_standing(&self, holder: Holder, standing: Standing) {
+        self.standings.write().unwrap_or_else(PoisonError::into_inner).insert(holder, standing);
+    }
+
+    pub fn user_token(&self, name: String) -> Result<String, Status> {
+        let generation = self.good_standing(&Holder::User(name.clone()))?.generation;
+        Ok(self.root_key.sign_for_user(name, generation))
+    }
+
+    pub fn node_credential(&self, name: &str, host: &str) -> Result<NodeCredential, Status> {
+        // Its certificate cannot be recalled, and would pass for the new node's.
+        self.good_standing(&Holder::Node(name.into())).map_err(|_| {
+            Status::failed_precondition(format!(
+                "node {name} was revoked, and its name with it; choose another"
+            ))
+        })?;
+        (self.authority.node_credential(&self.root_key, name, host))
+            .map_err(|cause| Status::invalid_argument(format!("cannot certify {host:?}: {cause}")))
+    }
+
+    pub fn master_token(&self, attempt: AttemptId) -> String {
+        self.root_key.sign(Purpose::Master(attempt), RESOURCEMANAGER, APPLICATION_LIFETIME)
     }
 
     /// Gives a master what it needs to attach. Other launches get nothing.
     pub fn sign_assignment(&self, assignment: &mut Assignment) {
         let (Some(container), Some(launch)) = (assignment.container, &mut assignment.launch) else { return };
         if container.sequence() == MASTER_SEQUENCE {
-            let purpose = Purpose::Master(container.attempt_id());
             let config = ClientConfig {
                 resourcemanager: self.address.clone(),
-                token: self.root_key.sign(purpose, RESOURCEMANAGER, APPLICATION_LIFETIME),
+                token: self.master_token(container.attempt_id()),
                 ca_certificate: self.ca_certificate.clone(),
             };
             launch.secrets.insert(MASTER_SECRET.into(), config.to_toml().into_bytes());

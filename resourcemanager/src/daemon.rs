@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
+use ryarn_proto::certificates::Authority;
 use ryarn_proto::channel;
 use ryarn_proto::folders::create_passage;
 use ryarn_proto::token::Key;
@@ -23,6 +24,8 @@ use crate::{Config, Handle, grpc};
 
 const PRUNE_UPLOADS_EVERY: Duration = Duration::from_secs(600);
 const MAX_CALLS_PER_CONNECTION: u32 = 1024;
+/// What a connection's waiting calls may hold unread. It is above one call's window, so none blocks the rest.
+const CONNECTION_WINDOW: u32 = 2 << 20;
 
 /// Whether the cluster is to outlive this process.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -58,6 +61,8 @@ impl ResourceManager {
             format!("`root_key`, {}, is not a key that `ryarn init` wrote", config.root_key.display())
         })?;
         let ca_certificate = read("ca_certificate", &config.ca_certificate)?;
+        let authority = Authority::from_pem(&read("ca_key", &config.ca_key)?)
+            .with_context(|| format!("`ca_key`, {}, is not a key in PEM", config.ca_key.display()))?;
         let server = channel::server(
             &read("certificate", &config.certificate)?,
             &read("private_key", &config.private_key)?,
@@ -84,7 +89,13 @@ impl ResourceManager {
         })?;
         tracing::info!("the ResourceManager listens at {bound}, in epoch {}", snapshot.epoch);
         let address = channel::host_port(&config.host, bound.port().into());
-        let credentials = Arc::new(Credentials { root_key, address, ca_certificate });
+        let credentials = Arc::new(Credentials {
+            root_key,
+            authority,
+            address,
+            ca_certificate,
+            standings: snapshot.standings.clone().into(),
+        });
         let (inbox, calls) = mpsc::channel(driver::INBOX);
         let handle =
             Handle { inbox, credentials: credentials.clone(), uploads, owner: config.owner.as_str().into() };
@@ -94,7 +105,8 @@ impl ResourceManager {
             .http2_keepalive_interval(Some(channel::PING_AFTER))
             .http2_keepalive_timeout(Some(channel::PING_TIMEOUT))
             .max_concurrent_streams(MAX_CALLS_PER_CONNECTION)
-            .add_routes(grpc::routes(&handle))
+            .initial_connection_window_size(CONNECTION_WINDOW)
+            .add_routes(grpc::routes(&handle)?)
             // Only a server with a shutdown signal closes its connections when it is dropped.
             .serve_with_incoming_shutdown(incoming, std::future::pending());
         let mut tasks = JoinSet::new();

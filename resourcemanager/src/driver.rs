@@ -36,6 +36,9 @@ pub struct Driver {
     store: Option<Store>,
     writing: JoinSet<anyhow::Result<Store>>,
     awaiting_save: HashMap<ApplicationId, Vec<oneshot::Sender<()>>>,
+    /// Callers who wait for the next batch, and for the one that is being written.
+    awaiting_next_batch: Vec<oneshot::Sender<()>>,
+    awaiting_batch: Vec<oneshot::Sender<()>>,
     watchers: HashMap<ApplicationId, watch::Sender<Application>>,
 }
 
@@ -55,6 +58,8 @@ impl Driver {
             store,
             writing: JoinSet::new(),
             awaiting_save: HashMap::new(),
+            awaiting_next_batch: Vec::new(),
+            awaiting_batch: Vec::new(),
             watchers: HashMap::new(),
         }
     }
@@ -70,7 +75,8 @@ impl Driver {
                 biased;
                 Some(written) = self.writing.join_next() => {
                     self.store = Some(written.context("the store's thread failed")??);
-                    self.note(Event::Stored);
+                    let stored = self.stored();
+                    self.note(stored);
                 }
                 1.. = inbox.recv_many(&mut calls, INBOX) => calls.drain(..).for_each(|call| call(&mut self)),
                 () = tokio::time::sleep_until(deadline.unwrap_or(self.started)), if deadline.is_some() => {}
@@ -105,6 +111,20 @@ impl Driver {
         receiver
     }
 
+    /// Resolves when the change to a record that was just made is durable.
+    pub fn when_stored(&mut self) -> oneshot::Receiver<()> {
+        let (sender, receiver) = oneshot::channel();
+        self.awaiting_next_batch.push(sender);
+        receiver
+    }
+
+    fn stored(&mut self) -> Event {
+        for caller in self.awaiting_batch.drain(..) {
+            let _ = caller.send(());
+        }
+        Event::Stored
+    }
+
     /// Follows an application from `current` on. The channel closes after the final state.
     pub fn watch(&mut self, id: ApplicationId, current: Application) -> watch::Receiver<Application> {
         if current.state().is_final() {
@@ -137,11 +157,14 @@ impl Driver {
             Effect::ToMaster(attempt, mut message) => {
                 let user = &self.cluster.record(attempt.application_id())?.user;
                 message.grants.iter_mut().for_each(|grant| self.credentials.sign_grant(grant, user));
+                for kept in message.registered.iter_mut().flat_map(|registered| &mut registered.kept) {
+                    self.credentials.sign_grant(kept, user);
+                    kept.container_token.clear();
+                }
                 return (!self.masters.send(&attempt, message)).then_some(Event::MasterDetached(attempt));
             }
             Effect::DismissNode(name) => {
-                self.nodes
-                    .close(&name, Status::unavailable("this node was silent for too long, or is stopping"));
+                self.nodes.close(&name, Status::unavailable("this node was given up, or is stopping"));
             }
             Effect::DismissMaster(attempt) => self.masters.close(&attempt, attempt_is_over(attempt)),
             Effect::Changed(id) => self.show(id),
@@ -150,7 +173,8 @@ impl Driver {
     }
 
     fn write(&mut self, batch: Batch) -> Option<Event> {
-        let Some(mut store) = self.store.take() else { return Some(Event::Stored) };
+        self.awaiting_batch.append(&mut self.awaiting_next_batch);
+        let Some(mut store) = self.store.take() else { return Some(self.stored()) };
         self.writing.spawn_blocking(move || store.commit(&batch).map(|()| store));
         None
     }

@@ -1,12 +1,15 @@
 //! The gRPC services. They tell who calls, and leave the rest to the [`Handle`].
 
-use ryarn_proto::client_service_server::{ClientService, ClientServiceServer};
-use ryarn_proto::master_service_server::{MasterService, MasterServiceServer};
-use ryarn_proto::node_service_server::{NodeService, NodeServiceServer};
+use std::sync::Arc;
+
+use ryarn_proto::client_service_server::{self, ClientService, ClientServiceServer};
+use ryarn_proto::master_service_server::{self, MasterService, MasterServiceServer};
+use ryarn_proto::node_service_server::{self, NodeService, NodeServiceServer};
 use ryarn_proto::{
-    Application, ApplicationId, Chunk, DownloadRequest, Empty, FromMaster, FromNode, ListApplicationsRequest,
-    ListApplicationsResponse, ListNodesResponse, LocateLogsResponse, NewApplicationRequest,
-    NewApplicationResponse, Outcome, Submission, SubmitResponse, ToMaster, ToNode, UploadResponse, channel,
+    AddNodeRequest, Application, ApplicationId, Chunk, DownloadRequest, DrainRequest, Empty, FromMaster,
+    FromNode, ListApplicationsRequest, ListApplicationsResponse, ListNodesResponse, ListUsersResponse,
+    LocateLogsResponse, Name, NewApplicationRequest, NewApplicationResponse, Node, NodeCredential, Outcome,
+    Submission, SubmitResponse, ToMaster, ToNode, UploadResponse, UserCredential, channel, introspection,
 };
 use tokio_stream::StreamExt;
 use tokio_stream::wrappers::{ReceiverStream, WatchStream};
@@ -15,6 +18,7 @@ use tonic::service::Routes;
 use tonic::service::interceptor::InterceptedService;
 use tonic::{Request, Response, Status, Streaming};
 
+use crate::throttle::{Allowances, Throttled};
 use crate::{Caller, Handle};
 
 type Answer<T> = Result<Response<T>, Status>;
@@ -22,19 +26,33 @@ type Outgoing<T> = ReceiverStream<Result<T, Status>>;
 
 /// A registration repeats every completion that was not acknowledged, each with its diagnostics.
 const MAX_FROM_NODE_BYTES: usize = 64 << 20;
+/// Above an upload's chunk, and the largest submission.
+const MAX_FROM_CLIENT_BYTES: usize = 1 << 20;
 
-/// The three services. A call without a good token is refused before its body is read.
-pub fn routes(handle: &Handle) -> Routes {
+/// The services. A call without a good token is refused before its body is read.
+pub fn routes(handle: &Handle) -> anyhow::Result<Routes> {
     let checker = handle.clone();
     let authenticate = move |mut request: Request<()>| {
         let caller = checker.authenticate(channel::bearer_token(request.metadata())?)?;
         request.extensions_mut().insert(caller);
         Ok(request)
     };
+    let allowances = Arc::<Allowances>::default();
+    let clients = Throttled {
+        service: ClientServiceServer::new(handle.clone()).max_decoding_message_size(MAX_FROM_CLIENT_BYTES),
+        allowances: allowances.clone(),
+    };
+    let masters = Throttled { service: MasterServiceServer::new(handle.clone()), allowances };
     let nodes = NodeServiceServer::new(handle.clone()).max_decoding_message_size(MAX_FROM_NODE_BYTES);
-    Routes::new(ClientServiceServer::with_interceptor(handle.clone(), authenticate.clone()))
-        .add_service(MasterServiceServer::with_interceptor(handle.clone(), authenticate.clone()))
-        .add_service(InterceptedService::new(nodes, authenticate))
+    let routes = Routes::new(InterceptedService::new(clients, authenticate.clone()))
+        .add_service(InterceptedService::new(masters, authenticate.clone()))
+        .add_service(InterceptedService::new(nodes, authenticate.clone()));
+    let names = [
+        client_service_server::SERVICE_NAME,
+        master_service_server::SERVICE_NAME,
+        node_service_server::SERVICE_NAME,
+    ];
+    Ok(introspection::add_to(routes, &names, authenticate)?)
 }
 
 fn open<T>(request: Request<T>) -> Result<(Caller, T), Status> {
@@ -49,6 +67,7 @@ fn done((): ()) -> Response<Empty> {
 #[tonic::async_trait]
 impl ClientService for Handle {
     type WatchStream = BoxStream<Application>;
+    type DrainStream = BoxStream<Node>;
 
     async fn new_application(
         &self,
@@ -65,7 +84,7 @@ impl ClientService for Handle {
 
     async fn submit(&self, request: Request<Submission>) -> Answer<SubmitResponse> {
         let (caller, submission) = open(request)?;
-        self.submit(&caller, submission).await.map(|()| Response::new(SubmitResponse::default()))
+        self.submit(&caller, submission).await.map(Response::new)
     }
 
     async fn watch(&self, request: Request<ApplicationId>) -> Answer<Self::WatchStream> {
@@ -94,6 +113,36 @@ impl ClientService for Handle {
     async fn locate_logs(&self, request: Request<ApplicationId>) -> Answer<LocateLogsResponse> {
         let (caller, id) = open(request)?;
         Ok(Response::new(LocateLogsResponse { nodes: self.locate_logs(&caller, id).await? }))
+    }
+
+    async fn add_user(&self, request: Request<Name>) -> Answer<UserCredential> {
+        let (caller, user) = open(request)?;
+        Ok(Response::new(UserCredential { token: self.add_user(&caller, user.name).await? }))
+    }
+
+    async fn revoke_user(&self, request: Request<Name>) -> Answer<Empty> {
+        let (caller, user) = open(request)?;
+        self.revoke_user(&caller, user.name).await.map(done)
+    }
+
+    async fn list_users(&self, request: Request<Empty>) -> Answer<ListUsersResponse> {
+        let (caller, _) = open(request)?;
+        Ok(Response::new(ListUsersResponse { users: self.list_users(&caller).await? }))
+    }
+
+    async fn add_node(&self, request: Request<AddNodeRequest>) -> Answer<NodeCredential> {
+        let (caller, node) = open(request)?;
+        self.add_node(&caller, &node).map(Response::new)
+    }
+
+    async fn revoke_node(&self, request: Request<Name>) -> Answer<Empty> {
+        let (caller, node) = open(request)?;
+        self.revoke_node(&caller, node.name).await.map(done)
+    }
+
+    async fn drain(&self, request: Request<DrainRequest>) -> Answer<Self::DrainStream> {
+        let (caller, DrainRequest { node, undo }) = open(request)?;
+        Ok(Response::new(Box::pin(self.drain(&caller, node, !undo).await?)))
     }
 }
 

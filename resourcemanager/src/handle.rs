@@ -2,11 +2,12 @@
 //! a user has full access to the user's own applications, the owner to all, and the rest are only listed.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use ryarn_proto::{
     Application, ApplicationId, ApplicationState, Chunk, DownloadRequest, FromMaster, FromNode,
     ListApplicationsRequest, ListApplicationsResponse, NewApplicationResponse, Node, NodeAccess, Outcome,
-    Report, Submission, ToMaster, ToNode,
+    Report, Submission, SubmitResponse, ToMaster, ToNode,
 };
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_stream::{Stream, StreamExt};
@@ -20,6 +21,11 @@ use crate::uploads::Uploads;
 
 /// With the longest diagnostics, a page still fits in one gRPC message.
 const PAGE: usize = 128;
+/// A peer whose message took the core this long rests for a multiple of that time. The core may merely have
+/// been paused, so the rest stays far below any expiry.
+const COSTLY: Duration = Duration::from_millis(1);
+const REST_FACTOR: u32 = 9;
+const MAX_REST: Duration = Duration::from_millis(100);
 
 /// Messages towards a peer. An error is the last.
 type Outgoing<Message> = mpsc::Receiver<Result<Message, Status>>;
@@ -63,7 +69,7 @@ fn unknown(id: ApplicationId) -> Status {
     ))
 }
 
-fn stopped<Cause>(_: Cause) -> Status {
+pub(crate) fn stopped<Cause>(_: Cause) -> Status {
     Status::unavailable("the ResourceManager is stopping")
 }
 
@@ -115,9 +121,12 @@ impl Handle {
     }
 
     /// Returns once the application is stored durably.
-    pub async fn submit(&self, caller: &Caller, submission: Submission) -> Result<(), Status> {
-        self.commit(submission.id.unwrap_or_default(), Event::Submit(caller.user()?, Box::new(submission)))
-            .await
+    pub async fn submit(&self, caller: &Caller, submission: Submission) -> Result<SubmitResponse, Status> {
+        let id = submission.id.unwrap_or_default();
+        let is_unmanaged = submission.unmanaged;
+        self.commit(id, Event::Submit(caller.user()?, Box::new(submission))).await?;
+        let master_token = is_unmanaged.then(|| self.credentials.master_token(id.attempt(1)));
+        Ok(SubmitResponse { master_token: master_token.unwrap_or_default() })
     }
 
     /// Follows an application. The channel closes after its final state.
@@ -264,7 +273,8 @@ impl Handle {
     }
 
     /// Has the driver `deliver` each of a peer's messages, and then an error for the end of its stream. A
-    /// peer has one message in the inbox at a time, so one that floods cannot crowd out the others.
+    /// peer has one message in the inbox at a time, and waits after a costly one, so one that floods cannot
+    /// crowd out the others.
     fn relay<Message: Send + 'static>(
         &self,
         mut incoming: impl Stream<Item = Result<Message, Status>> + Send + Unpin + 'static,
@@ -281,11 +291,16 @@ impl Handle {
                 };
                 let deliver = deliver.clone();
                 let delivered = handle.call(move |driver| {
+                    let started = Instant::now();
                     deliver(driver, message);
-                    Ok(())
+                    Ok(started.elapsed())
                 });
-                if delivered.await.is_err() {
-                    return;
+                match delivered.await {
+                    Ok(cost) if cost >= COSTLY => {
+                        tokio::time::sleep((cost * REST_FACTOR).min(MAX_REST)).await
+                    }
+                    Ok(_) => {}
+                    Err(_) => return,
                 }
             }
         });

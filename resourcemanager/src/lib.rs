@@ -4,6 +4,7 @@
 //! and the peers' streams. All callers reach that task through a [`Handle`], which checks who they are;
 //! the gRPC services only translate.
 
+mod admin;
 #[doc(hidden)]
 pub mod cluster;
 mod config;
@@ -15,6 +16,7 @@ mod handle;
 mod links;
 mod scheduler;
 mod store;
+mod throttle;
 mod uploads;
 
 pub use config::Config;

@@ -1,7 +1,8 @@
 //! The records that survive a crash, in sled.
 //!
 //! One tree holds them all, because a batch is atomic only within a tree. The keys are `starts`,
-//! `node/<name>` and `application/<id>`. A value is one byte for the format's version, then protobuf.
+//! `node/<name>`, `application/<id>`, `standing/user/<name>` and `standing/node/<name>`. A value is one byte
+//! for the format's version, then protobuf.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -11,11 +12,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, anyhow};
 use prost::Message;
 
-use crate::cluster::{ApplicationRecord, Batch, Snapshot};
+use crate::cluster::{ApplicationRecord, Batch, Holder, Snapshot, Standing};
 
 const VERSION: u8 = 1;
 const STARTS: &str = "starts";
 const NODE: &str = "node/";
+const USER_STANDING: &str = "standing/user/";
+const NODE_STANDING: &str = "standing/node/";
 const APPLICATION: &str = "application/";
 /// The core keeps all records in memory, and reads none back while it runs.
 const CACHE_BYTES: u64 = 1 << 20;
@@ -43,6 +46,18 @@ fn decode<T: Message + Default>(value: &[u8]) -> Result<T, String> {
         }
         None => Err("it is empty".into()),
     }
+}
+
+fn standing_key(holder: &Holder) -> String {
+    match holder {
+        Holder::User(name) => format!("{USER_STANDING}{name}"),
+        Holder::Node(name) => format!("{NODE_STANDING}{name}"),
+    }
+}
+
+fn holder_of(key: &str) -> Option<Holder> {
+    let user = key.strip_prefix(USER_STANDING).map(|name| Holder::User(name.into()));
+    user.or_else(|| Some(Holder::Node(key.strip_prefix(NODE_STANDING)?.into())))
 }
 
 pub struct Store {
@@ -110,6 +125,12 @@ impl Store {
                         tracing::warn!("node {name} counts as new; its record is unreadable: {cause}")
                     }
                 }
+            } else if let Some(holder) = holder_of(&key) {
+                let standing = decode(&value).unwrap_or_else(|cause| {
+                    tracing::error!("{holder} counts as revoked; its record is unreadable: {cause}");
+                    Standing { generation: starts.cluster_timestamp, revoked: true }
+                });
+                snapshot.standings.insert(holder, standing);
             }
         }
         Ok(snapshot)
@@ -122,8 +143,9 @@ impl Store {
             .iter()
             .map(|(id, record)| (format!("{APPLICATION}{id}"), record.as_ref().map(encode)));
         let nodes = batch.nodes.iter().map(|(name, record)| (format!("{NODE}{name}"), Some(encode(record))));
+        let standings = batch.standings.iter().map(|(holder, it)| (standing_key(holder), Some(encode(it))));
         let mut writes = sled::Batch::default();
-        for (key, value) in applications.chain(nodes) {
+        for (key, value) in applications.chain(nodes).chain(standings) {
             match value {
                 Some(value) => writes.insert(key.into_bytes(), value),
                 None => writes.remove(key.into_bytes()),
@@ -170,8 +192,8 @@ mod tests {
             ..ApplicationRecord::default()
         };
         let applications = [small, large, pruned].map(|id| (id, Some(record(id)))).into();
-        store.commit(&Batch { applications, nodes: Vec::new() }).unwrap();
-        store.commit(&Batch { applications: vec![(pruned, None)], nodes: Vec::new() }).unwrap();
+        store.commit(&Batch { applications, ..Batch::default() }).unwrap();
+        store.commit(&Batch { applications: vec![(pruned, None)], ..Batch::default() }).unwrap();
         store.db.insert(format!("{APPLICATION}{damaged}"), &[VERSION, 0xff]).unwrap();
         assert!(!store.synced_blobs.is_empty());
 
@@ -179,6 +201,28 @@ mod tests {
         assert_eq!(found.keys().copied().collect::<Vec<_>>(), [small, large, damaged]);
         assert_eq!(found[&large], Ok(record(large)));
         assert!(found[&damaged].is_err());
+    }
+
+    #[test]
+    fn a_failed_sync_fails_the_commit_and_names_the_store() {
+        let folder = tempfile::tempdir().unwrap();
+        let (mut store, _) = Store::open(folder.path(), 1).unwrap();
+        store.log = File::open("/dev/null").unwrap(); // It cannot be synced.
+        let error = store.commit(&Batch::default()).unwrap_err().to_string();
+        assert!(error.contains(folder.path().to_str().unwrap()), "{error}");
+    }
+
+    #[test]
+    fn a_damaged_standing_shuts_its_holder_out() {
+        let folder = tempfile::tempdir().unwrap();
+        let (mut store, _) = Store::open(folder.path(), 1).unwrap();
+        let (ann, node) = (Holder::User("ann".into()), Holder::Node("ann".into()));
+        store
+            .commit(&Batch { standings: vec![(ann.clone(), Standing::default())], ..Batch::default() })
+            .unwrap();
+        store.db.insert(standing_key(&node), &[VERSION, 0xff]).unwrap();
+        let found = store.read(&Starts::default()).unwrap().standings;
+        assert_eq!((found[&ann].revoked, found[&node].revoked), (false, true));
     }
 
     fn bytes_in(folder: &Path) -> u64 {
@@ -200,7 +244,7 @@ mod tests {
             for first in sequences.step_by(50) {
                 let replace = |new| [(id(new + KEPT), Some(record.clone())), (id(new), None)];
                 let applications = (first..first + 50).flat_map(replace).collect();
-                store.commit(&Batch { applications, nodes: Vec::new() }).unwrap();
+                store.commit(&Batch { applications, ..Batch::default() }).unwrap();
             }
             bytes_in(folder.path())
         };

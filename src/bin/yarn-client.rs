@@ -3,7 +3,7 @@
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
 
-const COMMANDS: [&str; 4] = ["mr", "app", "node", "logs"];
+const COMMANDS: [&str; 5] = ["mr", "app", "node", "user", "logs"];
 const USAGE: &str = "\
 Runs ryarn's client commands
 
@@ -12,7 +12,8 @@ Usage: yarn-client [--config FILE] <COMMAND>
 Commands:
   mr    Run a MapReduce job
   app   List, inspect, wait for or kill applications
-  node  List the cluster's nodes
+  node  List, add, drain or revoke nodes
+  user  Issue, revoke or list users' credentials
   logs  Print what an application's containers wrote
 
 `yarn-client COMMAND --help` says more. To make or run a cluster, use `ryarn`.";

@@ -52,7 +52,7 @@ async fn run(folder: &Path, mut signals: StopSignals) -> anyhow::Result<()> {
     let mut resourcemanager = ResourceManager::start(&config, Lifespan::Disposable)?;
     keys.add_client(&config.owner, resourcemanager.address())?;
 
-    let mut node = layout::node(folder, 1, any_port, LOOPBACK);
+    let mut node = layout::node(folder, "node-1", any_port, LOOPBACK);
     node.resourcemanager = resourcemanager.address().into();
     node.restart_grace = Some(NO_GRACE.into());
     // The owner is the only user, and may have no name by which the node could tell.

@@ -1,6 +1,7 @@
 //! Tests of the built executables, with real processes. One binary, because each costs a link.
 
 mod access;
+mod admin;
 mod cluster;
 mod embedded;
 mod faults;

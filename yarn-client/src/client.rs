@@ -112,6 +112,19 @@ impl Client {
         self.call(id, |mut service, id| async move { service.kill(id).await }).await.map(drop)
     }
 
+    /// Has the cluster make the secrets of a new node. Only its owner may.
+    pub async fn add_node(
+        &self,
+        node: ryarn_proto::AddNodeRequest,
+    ) -> Result<ryarn_proto::NodeCredential, Error> {
+        self.call(node, |mut service, node| async move { service.add_node(node).await }).await
+    }
+
+    /// What the `client.toml` says.
+    pub fn config(&self) -> &ClientConfig {
+        &self.config
+    }
+
     /// Makes a call that is safe to repeat. Only a cluster that has answered before is waited for.
     pub(crate) async fn call<Request: Clone, Answer, Call>(
         &self,

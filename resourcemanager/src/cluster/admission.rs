@@ -7,7 +7,7 @@ use tonic::Status;
 
 use super::application::Phase;
 use super::validation::{check_hashes, check_submission, uploads_of};
-use super::{ApplicationRecord, Cluster};
+use super::{ApplicationRecord, Cluster, Holder};
 use crate::scheduler::{NodeId, Offer};
 
 /// The only queue.
@@ -45,7 +45,12 @@ impl Cluster {
 
     pub(super) fn submit(&mut self, user: String, mut submission: Submission) -> Result<(), Status> {
         let id = required(submission.id, "id")?;
-        if self.record(id).is_some_and(|record| record.user == user) {
+        self.refuse_if_revoked(&Holder::User(user.clone()))?;
+        // A repeat of an unmanaged submission is answered with the master's token.
+        if self
+            .record(id)
+            .is_some_and(|it| it.user == user && it.submission.unmanaged == submission.unmanaged)
+        {
             return Ok(());
         }
         check_submission(&mut submission)?;

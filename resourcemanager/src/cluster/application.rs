@@ -1,12 +1,12 @@
 //! A live application, and the steps that it takes by itself once its record is durable.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ryarn_proto::{ApplicationId, AttemptId, ContainerId, Resources};
 
 use super::mailbox::Mailbox;
 use super::{ApplicationRecord, Cluster};
-use crate::scheduler::{Needs, NodeId, Role};
+use crate::scheduler::{AskKey, Needs, NodeId, Role};
 
 /// Where a live application stands. The phases from `Concluded` on have an outcome in the record.
 #[derive(Debug, PartialEq)]
@@ -40,6 +40,12 @@ pub struct Application {
     pub nodes: BTreeSet<NodeId>,
     /// Present while the latest attempt's master may be alive.
     pub mailbox: Option<Mailbox>,
+    /// Between two masters of an application that keeps its containers: what the next one is to hear.
+    pub bequest: Option<Mailbox>,
+    /// For such an application, the asks that its containers answer.
+    pub origins: BTreeMap<ContainerId, AskKey>,
+    /// The nodes that serve files of it.
+    pub published_on: BTreeSet<NodeId>,
 }
 
 impl Application {
@@ -53,6 +59,10 @@ impl Application {
 
     pub fn has_outcome(&self) -> bool {
         self.record.outcome().is_final()
+    }
+
+    pub fn keeps_containers(&self) -> bool {
+        self.record.submission.keep_containers && !self.has_outcome()
     }
 
     pub fn master_size(&self) -> Resources {
@@ -72,8 +82,16 @@ impl Cluster {
             self.admission.unvetted.insert(id);
         }
         let may_have_master = phase == Phase::Recovered;
-        let application =
-            Application { record, phase, relearning: false, nodes: BTreeSet::new(), mailbox: None };
+        let application = Application {
+            record,
+            phase,
+            relearning: false,
+            nodes: BTreeSet::new(),
+            mailbox: None,
+            bequest: None,
+            origins: BTreeMap::new(),
+            published_on: BTreeSet::new(),
+        };
         self.live.insert(id, application);
         self.touched.insert(id);
         if may_have_master {
@@ -103,6 +121,11 @@ impl Cluster {
             return;
         };
         match &application.phase {
+            Phase::Recovered if application.record.submission.unmanaged => {
+                self.found_master(id);
+                self.greet_master(id);
+            }
+            Phase::Accepted if application.record.submission.unmanaged => self.await_master(id),
             Phase::Recovered => {
                 self.master_ended(id, "no node had it after a restart of the ResourceManager", false)
             }

@@ -6,10 +6,9 @@ use ryarn_proto::{ApplicationId, Assignment, Completion, ContainerId, Grant, Nod
 use super::Cluster;
 use super::application::Phase;
 use super::mailbox::News;
-use super::masters::FIRST_ATTACH_MILLIS;
 use super::timers::Timer;
 use super::validation::cut_diagnostics;
-use crate::scheduler::{Container, NodeId, Placement, Role, Status};
+use crate::scheduler::{AskKey, Container, NodeId, Placement, Role, Status};
 
 /// How long a master has to start a container that it was granted.
 const GRANT_MILLIS: u64 = 30_000;
@@ -24,19 +23,10 @@ impl Cluster {
         application.nodes.insert(node);
 
         if let Placement::Task { key, .. } = placement {
-            // The tokens are added by whoever holds the keys.
-            let access = NodeAccess { node: Some(self.member(node).address.clone()), token: String::new() };
-            let grant = Grant {
-                container: Some(id),
-                priority: key.priority,
-                request_id: key.request_id,
-                size,
-                access: Some(access),
-                container_token: String::new(),
-                registration_number: self.member(node).registrations,
-                rack: self.scheduler.nodes[node].offer.rack.clone(),
-            };
-            self.tell_master(id.attempt_id(), News::Granted(grant, node));
+            if application.keeps_containers() {
+                application.origins.insert(id, key);
+            }
+            self.tell_master(id.attempt_id(), News::Granted(self.grant(id, key), node));
             return self.timers.set(Timer::GrantUnused(id), GRANT_MILLIS);
         }
         let (user, submission) = (application.record.user.clone(), &application.record.submission);
@@ -44,13 +34,27 @@ impl Cluster {
         if is_cleanup {
             application.phase = Phase::CleaningUp(Some(id));
         } else {
-            application.phase = Phase::Launched { registered: false };
-            self.open_mailbox(id.application_id());
-            self.timers.set(Timer::MasterAbsent(id.application_id()), FIRST_ATTACH_MILLIS);
+            self.await_master(id.application_id());
         }
         self.tell_node(node, |message| {
             message.starts.push(Assignment { container: Some(id), user, size, launch })
         });
+    }
+
+    /// The tokens are added by whoever holds the keys.
+    pub(super) fn grant(&self, id: ContainerId, key: AskKey) -> Grant {
+        let Container { node, size, .. } = &self.scheduler.containers()[&id];
+        let member = self.member(*node);
+        Grant {
+            container: Some(id),
+            priority: key.priority,
+            request_id: key.request_id,
+            size: Some(size.clone()),
+            access: Some(NodeAccess { node: Some(member.address.clone()), token: String::new() }),
+            container_token: String::new(),
+            registration_number: member.registrations,
+            rack: self.scheduler.nodes[*node].offer.rack.clone(),
+        }
     }
 
     pub(super) fn container_started(&mut self, node: NodeId, id: ContainerId) {
@@ -130,6 +134,13 @@ impl Cluster {
         let Some(application) = self.touch(application_id) else { return };
         let is_cleanup = application.phase == Phase::CleaningUp(Some(id));
         match role {
+            Role::Task if application.keeps_containers() => {
+                application.origins.remove(&id);
+                let mailbox = application.mailbox.as_mut();
+                mailbox
+                    .unwrap_or_else(|| application.bequest.get_or_insert_default())
+                    .post(News::Completed(end));
+            }
             Role::Task => self.tell_master(id.attempt_id(), News::Completed(end)),
             Role::Master { .. } if self.mailbox(id.attempt_id()).is_some() => {
                 self.master_ended(application_id, &cause(self), at_fault);

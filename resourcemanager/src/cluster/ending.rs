@@ -14,16 +14,24 @@ use super::{ApplicationRecord, Cluster};
 use crate::scheduler::{NodeId, Role};
 
 const STEP_MILLIS: u64 = 120_000;
+/// How long a decision puts a kill off. With no limit, any master could make itself immortal.
+const PUBLISHING_MILLIS: u64 = 600_000;
 
 impl Cluster {
     pub(super) fn kill(&mut self, id: ApplicationId, by: &str) {
-        if self
-            .live
-            .get(&id)
-            .is_some_and(|application| !application.has_outcome() && !application.record.decided)
-        {
+        let Some(application) = self.live.get(&id).filter(|application| !application.has_outcome()) else {
+            return;
+        };
+        if !application.record.decided {
             self.conclude(id, ApplicationState::Killed, FinalStatus::Killed, format!("killed by {by}"));
+        } else if !self.timers.is_set(Timer::KillPutOff(id)) {
+            self.timers.set(Timer::KillPutOff(id), PUBLISHING_MILLIS);
         }
+    }
+
+    pub(super) fn kill_despite_decision(&mut self, id: ApplicationId) {
+        let why = "killed after it had begun to publish its result, which may be there".into();
+        self.conclude(id, ApplicationState::Killed, FinalStatus::Killed, why);
     }
 
     /// Fixes the outcome of an application that has none.
@@ -36,6 +44,7 @@ impl Cluster {
     ) {
         self.scheduler.withdraw(id);
         self.timers.cancel(Timer::MasterAbsent(id));
+        self.timers.cancel(Timer::KillPutOff(id));
         self.admission.unvetted.remove(&id);
         let application = self.amend(id);
         application.record.set_outcome(state);

@@ -13,12 +13,15 @@ const ALL_DISKS_BAD_MILLIS: u64 = 60_000;
 
 impl Member {
     pub fn is_in_service(&self) -> bool {
-        self.presence == Presence::Connected && self.trouble.is_empty()
+        self.presence == Presence::Connected && self.trouble.is_empty() && !self.draining
     }
 
-    /// The state that users see, and the reason for it.
+    /// Its state, and the reason for it.
     pub fn health(&self) -> (NodeState, &str) {
         match self.presence {
+            _ if self.draining => {
+                (NodeState::Decommissioning, "it was taken out of service with `ryarn node drain`")
+            }
             Presence::Connected if self.trouble.is_empty() => (NodeState::Running, ""),
             Presence::Connected => (NodeState::Unhealthy, &self.trouble),
             Presence::Expected => {
@@ -43,6 +46,11 @@ impl Cluster {
             _ => {}
         }
         member.trouble = cut_trouble(trouble);
+        self.review_service(node);
+    }
+
+    /// Opens or closes the node for grants, as its state demands.
+    pub(super) fn review_service(&mut self, node: NodeId) {
         self.scheduler.nodes.close(node);
         if self.member(node).is_in_service() {
             self.scheduler.nodes.open(node);
@@ -51,6 +59,10 @@ impl Cluster {
     }
 
     pub(super) fn node_restarting(&mut self, node: NodeId, grace_millis: u32) {
+        if self.is_drained(node) {
+            let why = format!("node {} was drained and stopped", self.member(node).address.name);
+            return self.give_up_node(node, &why);
+        }
         let (name, presence) =
             (self.member(node).address.name.clone(), Presence::Restarting { grace_millis });
         tracing::info!("node {name} is stopping, and has {} s to return", grace_millis / 1000);

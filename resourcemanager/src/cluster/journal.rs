@@ -5,13 +5,14 @@ use std::collections::BTreeSet;
 
 use ryarn_proto::{ApplicationId, AttemptId};
 
-use super::{Batch, Cluster, Effect};
+use super::{Batch, Cluster, Effect, Holder};
 use crate::scheduler::NodeId;
 
 #[derive(Default)]
 pub struct Journal {
     pub applications: BTreeSet<ApplicationId>,
     pub nodes: BTreeSet<NodeId>,
+    pub standings: BTreeSet<Holder>,
     /// Masters that are over, and hear of it when their application is saved.
     pub dismissals: Vec<AttemptId>,
     /// The applications in the batch that is being written, if one is.
@@ -34,13 +35,17 @@ impl Cluster {
             }
         }
         let journal = &mut self.journal;
-        if journal.writing.is_some() || (journal.applications.is_empty() && journal.nodes.is_empty()) {
+        let is_clean =
+            journal.applications.is_empty() && journal.nodes.is_empty() && journal.standings.is_empty();
+        if journal.writing.is_some() || is_clean {
             return;
         }
         let (ids, nodes) = (std::mem::take(&mut journal.applications), std::mem::take(&mut journal.nodes));
+        let holders = std::mem::take(&mut journal.standings);
         let batch = Batch {
             applications: ids.iter().map(|&id| (id, self.record(id).cloned())).collect(),
             nodes: nodes.into_iter().map(|node| self.node_record(node)).collect(),
+            standings: holders.into_iter().map(|holder| (holder.clone(), self.standing(&holder))).collect(),
         };
         self.journal.writing = Some(ids);
         self.effects.push(Effect::Store(batch));

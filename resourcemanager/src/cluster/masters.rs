@@ -5,14 +5,14 @@ use ryarn_proto::{ApplicationId, ApplicationState, AttemptId, FinalStatus, FromM
 use tonic::Status;
 
 use super::Cluster;
-use super::application::Phase;
+use super::application::{Application, Phase};
 use super::mailbox::{Mailbox, News, Stream};
 use super::timers::Timer;
 use super::validation::{check_ask, cut_report, ensure};
-use crate::scheduler::Role;
+use crate::scheduler::{self, Role};
 
 /// How long a launched master has to attach. Its files may be large.
-pub const FIRST_ATTACH_MILLIS: u64 = 120_000;
+const FIRST_ATTACH_MILLIS: u64 = 120_000;
 /// How long a master whose stream broke has to come back.
 pub const REATTACH_MILLIS: u64 = 30_000;
 /// Masters beyond `max_attempts` that may try to finish publishing a decided result.
@@ -51,6 +51,14 @@ impl Cluster {
         }
     }
 
+    /// Starts the time in which a new master must attach.
+    pub(super) fn await_master(&mut self, id: ApplicationId) {
+        let Some(application) = self.touch(id) else { return };
+        application.phase = Phase::Launched { registered: false };
+        self.open_mailbox(id);
+        self.timers.set(Timer::MasterAbsent(id), FIRST_ATTACH_MILLIS);
+    }
+
     pub(super) fn master_attached(&mut self, attempt: AttemptId) -> Result<(), Status> {
         self.current_mailbox(attempt)?.reset(Stream::Opened);
         self.scheduler.withdraw(attempt.application_id());
@@ -66,23 +74,28 @@ impl Cluster {
     }
 
     pub(super) fn greet_master(&mut self, id: ApplicationId) {
-        let Some(application) = self.live.get_mut(&id) else { return };
+        let is_new = |it: &&Application| it.mailbox.as_ref().is_some_and(|it| it.stream() == Stream::Opened);
+        let Some(application) = self.live.get(&id).filter(is_new) else { return };
         let attempt = application.attempt();
-        let Some(mailbox) = application.mailbox.as_mut().filter(|mailbox| mailbox.stream() == Stream::Opened)
-        else {
-            return;
-        };
-        let containers = (self.scheduler.containers_of(id))
-            .filter(|(id, container)| id.attempt_id() == attempt && container.role == Role::Task)
-            .map(|(id, _)| id)
-            .collect();
-        mailbox.greet(Registered {
+        let mut greeting = Registered {
             attempt: Some(attempt),
             decided: application.record.decided,
-            containers,
-            kept: Vec::new(),
-        });
-        application.phase = Phase::Launched { registered: true };
+            ..Registered::default()
+        };
+        for (id, container) in self.scheduler.containers_of(id).filter(|(_, it)| it.role == Role::Task) {
+            if id.attempt_id() == attempt {
+                greeting.containers.push(id);
+            } else if let (Some(&key), scheduler::Status::Running) =
+                (application.origins.get(&id), &container.status)
+            {
+                greeting.containers.push(id);
+                greeting.kept.push(self.grant(id, key));
+            }
+        }
+        if let Some(Application { mailbox: Some(mailbox), phase, .. }) = self.live.get_mut(&id) {
+            mailbox.greet(greeting);
+            *phase = Phase::Launched { registered: true };
+        }
     }
 
     pub(super) fn master_said(&mut self, attempt: AttemptId, message: FromMaster) -> Result<(), Status> {
@@ -110,7 +123,7 @@ impl Cluster {
                 )
             })?;
         }
-        for container in message.releases.into_iter().filter(|container| container.attempt_id() == attempt) {
+        for container in message.releases.into_iter().filter(|container| container.application_id() == id) {
             let is_task =
                 self.scheduler.containers().get(&container).is_some_and(|held| held.role == Role::Task);
             if is_task
@@ -155,6 +168,11 @@ impl Cluster {
         self.dismiss_master(id);
         let application = self.amend(id);
         let record = &mut application.record;
+        if record.submission.unmanaged {
+            let diagnostics =
+                format!("the application's master, which runs outside the cluster, is gone: {cause}");
+            return self.conclude(id, ApplicationState::Failed, FinalStatus::Failed, diagnostics);
+        }
         record.failures += u32::from(at_fault);
         let spare = if record.decided { ATTEMPTS_AFTER_DECISION } else { 0 };
         if record.failures >= record.submission.max_attempts + spare {
@@ -166,9 +184,13 @@ impl Cluster {
         }
         record.attempt += 1;
         application.phase = Phase::Accepted;
-        let attempt = application.attempt();
+        let (attempt, keeps) = (application.attempt(), application.keeps_containers());
         self.scheduler.begin_attempt(attempt);
-        self.stop_all(id, KILLED_BY_RESOURCEMANAGER, "its attempt is over");
+        let ending = (self.scheduler.containers_of(id))
+            .filter(|(_, it)| !(keeps && it.role == Role::Task && it.status == scheduler::Status::Running));
+        for container in ending.map(|(container, _)| container).collect::<Vec<_>>() {
+            self.stop(container, KILLED_BY_RESOURCEMANAGER, "its attempt is over");
+        }
     }
 
     /// Closes the master's stream for good, once the reason is stored, and drops its demand.
@@ -176,8 +198,10 @@ impl Cluster {
         self.scheduler.withdraw(id);
         self.timers.cancel(Timer::MasterAbsent(id));
         if let Some(application) = self.live.get_mut(&id)
-            && application.mailbox.take().is_some()
+            && let Some(mut mailbox) = application.mailbox.take()
         {
+            mailbox.reset(Stream::Closed);
+            application.bequest = application.keeps_containers().then_some(mailbox);
             self.journal.dismissals.push(application.attempt());
         }
     }

@@ -9,10 +9,10 @@ use ryarn_proto::{
 };
 
 use super::application::{Application, Phase};
-use super::mailbox::{Mailbox, News};
+use super::mailbox::News;
 use super::timers::Timer;
 use super::validation::check_registration;
-use super::{Cluster, Effect, NodeRecord};
+use super::{Cluster, Effect, Holder, NodeRecord};
 use crate::scheduler::{Container, NodeId, Offer, Role, Status};
 
 const HEARTBEATS_PER_EXPIRY: u64 = 5;
@@ -48,6 +48,8 @@ pub struct Member {
     pub registrations: u64,
     /// Why it last said that it could take no containers. Empty if it is healthy.
     pub trouble: String,
+    /// Whether the owner has taken it out of service.
+    pub draining: bool,
 }
 
 impl Cluster {
@@ -70,7 +72,7 @@ impl Cluster {
 
     /// A node's name, and what is stored of it.
     pub(super) fn node_record(&self, node: NodeId) -> (String, NodeRecord) {
-        let Member { address, presence, .. } = self.member(node);
+        let Member { address, presence, draining, .. } = self.member(node);
         let offer = self.scheduler.nodes[node].offer.clone();
         let registration = Registration {
             address: Some(address.clone()),
@@ -84,6 +86,7 @@ impl Cluster {
             registration,
             lost: *presence == Presence::Lost,
             restart_grace_millis: presence.grace_millis(),
+            draining: *draining,
         };
         (address.name.clone(), record)
     }
@@ -118,7 +121,13 @@ impl Cluster {
         self.scheduler.nodes.describe(node, offer);
         match self.members.get_mut(node.0 as usize) {
             Some(member) => (member.address, member.presence) = (address, presence),
-            None => self.members.push(Member { address, presence, registrations: 0, trouble: String::new() }),
+            None => self.members.push(Member {
+                address,
+                presence,
+                registrations: 0,
+                trouble: String::new(),
+                draining: false,
+            }),
         }
         node
     }
@@ -134,6 +143,7 @@ impl Cluster {
 
     pub(super) fn node_attached(&mut self, name: &str, mut first: FromNode) -> Result<(), tonic::Status> {
         let mut registration = required(first.registration.take(), "registration")?;
+        self.refuse_if_revoked(&Holder::Node(name.into()))?;
         check_registration(name, &mut registration)?;
         self.node_detached(name);
         let node = self.enrol(&registration, Presence::Connected);
@@ -225,6 +235,9 @@ impl Cluster {
         if let Some(trouble) = message.trouble {
             self.set_trouble(node, trouble);
         }
+        for id in message.publishers {
+            self.note_publisher(node, id);
+        }
         for id in message.started {
             self.container_started(node, id);
         }
@@ -271,7 +284,7 @@ impl Cluster {
 
     /// The mailbox for a master that knows nothing of the losses so far, or may have missed some.
     pub(super) fn open_mailbox(&mut self, id: ApplicationId) {
-        let mut mailbox = Mailbox::default();
+        let mut mailbox = self.live.get_mut(&id).and_then(|it| it.bequest.take()).unwrap_or_default();
         for (name, &node) in &self.node_ids {
             if self.member(node).presence == Presence::Lost && self.may_have_used(&self.live[&id], node) {
                 mailbox.post(News::NodeLost(name.clone()));
@@ -283,13 +296,19 @@ impl Cluster {
     }
 
     pub(super) fn node_expired(&mut self, node: NodeId) {
+        let (name, seconds) = (&self.member(node).address.name, self.patience_millis(node) as f64 / 1000.0);
+        self.give_up_node(node, &format!("node {name} was silent for {seconds} s"));
+    }
+
+    /// Counts the node as lost, with its containers and files.
+    pub(super) fn give_up_node(&mut self, node: NodeId, why: &str) {
         let name = self.member(node).address.name.clone();
-        let why = format!("node {name} was silent for {} s", self.patience_millis(node) as f64 / 1000.0);
-        tracing::warn!("{why}, and is lost");
+        tracing::warn!("{why}, and is given up");
+        self.timers.cancel(Timer::NodeSilent(node));
         self.cut_off(node, Presence::Lost);
         self.journal.nodes.insert(node);
         for id in self.scheduler.nodes[node].containers.clone() {
-            self.container_lost(id, ABORTED, why.clone());
+            self.container_lost(id, ABORTED, why.into());
         }
         let told = self.live.values().filter(|application| self.may_have_used(application, node));
         for attempt in told.map(|application| application.attempt()).collect::<Vec<_>>() {

@@ -7,6 +7,7 @@ mod admission;
 mod application;
 mod audit;
 mod containers;
+mod drain;
 mod ending;
 mod health;
 mod journal;
@@ -15,6 +16,7 @@ mod masters;
 mod membership;
 mod records;
 mod recovery;
+mod standing;
 #[cfg(test)]
 mod tests;
 mod timers;
@@ -29,11 +31,13 @@ use tonic::Status;
 use crate::scheduler::{NodeId, Scheduler};
 use admission::Admission;
 use application::Application;
+pub(crate) use drain::unknown_node;
 use journal::Journal;
 pub(crate) use masters::attempt_is_over;
 use membership::Member;
-pub use records::{ApplicationRecord, Batch, NodeRecord, Snapshot};
+pub use records::{ApplicationRecord, Batch, Holder, NodeRecord, Snapshot, Standing};
 use timers::{Timer, Timers};
+pub(crate) use validation::ensure;
 
 /// The time of an event, in milliseconds.
 #[derive(Clone, Copy)]
@@ -77,6 +81,12 @@ pub enum Event {
     RecordDecision(AttemptId),
     /// A master has done its work.
     Unregister(AttemptId, Outcome),
+    /// The owner takes the named node out of service, or with `false` puts it back.
+    Drain(String, bool),
+    /// The owner issues a credential to the named user.
+    AddUser(String),
+    /// The owner revokes credentials.
+    Revoke(Holder),
     /// The batch of the last [`Effect::Store`] is durable.
     Stored,
 }
@@ -109,6 +119,7 @@ pub struct Cluster {
     journal: Journal,
     scheduler: Scheduler,
     admission: Admission,
+    standings: BTreeMap<Holder, Standing>,
 
     live: BTreeMap<ApplicationId, Application>,
     finished: BTreeMap<ApplicationId, ApplicationRecord>,
@@ -142,6 +153,7 @@ impl Cluster {
             journal: Journal::default(),
             scheduler: Scheduler::new(snapshot.epoch),
             admission: Admission::default(),
+            standings: snapshot.standings.clone(),
             live: BTreeMap::new(),
             finished: BTreeMap::new(),
             finish_order: VecDeque::new(),
@@ -172,6 +184,9 @@ impl Cluster {
             Event::MasterDetached(attempt) => self.master_detached(attempt),
             Event::RecordDecision(attempt) => self.record_decision(attempt)?,
             Event::Unregister(attempt, outcome) => self.unregister(attempt, outcome)?,
+            Event::Drain(name, draining) => self.set_draining(&name, draining)?,
+            Event::AddUser(name) => self.add_user(name),
+            Event::Revoke(holder) => self.revoke(holder)?,
             Event::Stored => self.stored(),
         }
         Ok(())
@@ -229,6 +244,7 @@ impl Cluster {
             Timer::GrantUnused(container) => self.grant_expired(container),
             Timer::MasterAbsent(id) => self.master_ended(id, "it stayed out of touch for too long", true),
             Timer::EndingStuck(id) => self.give_up_step(id),
+            Timer::KillPutOff(id) => self.kill_despite_decision(id),
             Timer::AllDisksBad => self.fail_stranded(),
             Timer::Vetting => self.vet(),
             Timer::Rebalance => {}

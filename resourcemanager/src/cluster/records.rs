@@ -1,9 +1,11 @@
 //! What outlives the process. Tags are part of the stored format: add to them, and never reuse one.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use prost::Message;
 use ryarn_proto::{ApplicationId, ApplicationState, FinalStatus, Registration, Report, Submission};
+use tonic::Status;
 
 /// An application, without its containers: the nodes know those.
 #[derive(Clone, PartialEq, Message)]
@@ -61,6 +63,46 @@ pub struct NodeRecord {
     /// If not zero, it announced a restart, and may stay away this long.
     #[prost(uint32, tag = "3")]
     pub restart_grace_millis: u32,
+    /// Whether the owner has taken it out of service.
+    #[prost(bool, tag = "4")]
+    pub draining: bool,
+}
+
+/// Someone to whom the owner issues credentials.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Holder {
+    /// A user, by name.
+    User(String),
+    /// A node, by name.
+    Node(String),
+}
+
+impl Holder {
+    pub(crate) fn refusal(&self) -> Status {
+        Status::unauthenticated(format!(
+            "this credential of {self} was revoked; ask the cluster's owner for another"
+        ))
+    }
+}
+
+impl fmt::Display for Holder {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::User(name) => write!(f, "user {name}"),
+            Self::Node(name) => write!(f, "node {name}"),
+        }
+    }
+}
+
+/// Which of a holder's credentials are good.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct Standing {
+    /// Only a user's tokens of this generation are.
+    #[prost(uint64, tag = "1")]
+    pub generation: u64,
+    /// None are.
+    #[prost(bool, tag = "2")]
+    pub revoked: bool,
 }
 
 /// Changes to be stored together.
@@ -70,6 +112,8 @@ pub struct Batch {
     pub applications: Vec<(ApplicationId, Option<ApplicationRecord>)>,
     /// By name.
     pub nodes: Vec<(String, NodeRecord)>,
+    /// By holder.
+    pub standings: Vec<(Holder, Standing)>,
 }
 
 /// What a starting ResourceManager finds.
@@ -83,6 +127,8 @@ pub struct Snapshot {
     pub applications: BTreeMap<ApplicationId, Result<ApplicationRecord, String>>,
     /// By name.
     pub nodes: BTreeMap<String, NodeRecord>,
+    /// By holder.
+    pub standings: BTreeMap<Holder, Standing>,
 }
 
 impl Snapshot {
@@ -101,5 +147,6 @@ impl Snapshot {
             };
         }
         self.nodes.extend(batch.nodes);
+        self.standings.extend(batch.standings);
     }
 }

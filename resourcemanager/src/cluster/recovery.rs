@@ -6,7 +6,7 @@
 
 use ryarn_proto::exit_status::KILLED_BY_RESOURCEMANAGER;
 use ryarn_proto::{
-    ApplicationId, ApplicationState, Completion, ContainerId, FinalStatus, Registration, Submission,
+    ApplicationId, ApplicationState, Completion, ContainerId, FinalStatus, Origin, Registration, Submission,
 };
 
 use super::application::Phase;
@@ -16,7 +16,7 @@ use super::membership::Presence;
 use super::timers::Timer;
 use super::validation::cut_diagnostics;
 use super::{ApplicationRecord, Cluster, Snapshot};
-use crate::scheduler::{Container, MASTER_SEQUENCE, NodeId, Role, Status};
+use crate::scheduler::{AskKey, Container, MASTER_SEQUENCE, NodeId, Role, Status};
 
 impl Cluster {
     pub(super) fn restore(&mut self, snapshot: Snapshot) {
@@ -27,6 +27,7 @@ impl Cluster {
                 grace_millis => Presence::Restarting { grace_millis },
             };
             let node = self.enrol(&record.registration, presence);
+            self.members[node.0 as usize].draining = record.draining;
             if !record.lost {
                 self.expected.insert(node);
                 self.await_word(node);
@@ -72,7 +73,12 @@ impl Cluster {
             let Some(role) = self.recovered_role(node, id) else { continue };
             let is_master = role != Role::Task;
             self.scheduler.book(id, Container { node, size, role, status: Status::Running });
-            if self.mailbox(id.attempt_id()).is_none() {
+            let keeper =
+                self.live.get_mut(&id.application_id()).filter(|it| it.keeps_containers() && !is_master);
+            if let Some(application) = keeper {
+                let Origin { priority, request_id, .. } = live.origin.unwrap_or_default();
+                application.origins.insert(id, AskKey { priority, request_id });
+            } else if self.mailbox(id.attempt_id()).is_none() {
                 self.stop(id, KILLED_BY_RESOURCEMANAGER, "its attempt is over");
             } else if is_master {
                 self.found_master(id.application_id());
@@ -95,7 +101,7 @@ impl Cluster {
         Some(if id.sequence() == MASTER_SEQUENCE { application.master_role() } else { Role::Task })
     }
 
-    fn found_master(&mut self, id: ApplicationId) {
+    pub(super) fn found_master(&mut self, id: ApplicationId) {
         let Some(application) = self.live.get_mut(&id) else { return };
         application.phase = Phase::Launched { registered: true };
         if application.mailbox.as_ref().is_some_and(|mailbox| mailbox.stream() == Stream::Closed) {

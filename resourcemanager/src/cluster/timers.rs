@@ -14,6 +14,8 @@ pub enum Timer {
     MasterAbsent(ApplicationId),
     /// A step in ending an application takes too long.
     EndingStuck(ApplicationId),
+    /// An application was killed after its decision, and has still not ended.
+    KillPutOff(ApplicationId),
     /// Applications that came before any node are checked against those that have come since.
     Vetting,
     /// Every node has been out of service for its disk.

@@ -89,9 +89,16 @@ pub fn check_submission(submission: &mut Submission) -> Result<(), Status> {
     at_most(submission.name.len(), MAX_APPLICATION_NAME_BYTES, "name", "bytes")?;
     check_name(&submission.r#type, "type")?;
     check_name(&submission.queue, "queue")?;
-    check_launch(required(submission.master.as_ref(), "master")?, "master")?;
-    submission.cleanup.iter().try_for_each(|cleanup| check_launch(cleanup, "cleanup"))?;
-    check_size(&mut submission.master_size, "master_size")?;
+    if submission.unmanaged {
+        let has_launch = submission.master.is_some() || submission.cleanup.is_some();
+        ensure(!has_launch && submission.master_size.is_none(), "unmanaged", || {
+            "excludes `master`, `master_size` and `cleanup`".into()
+        })?;
+    } else {
+        check_launch(required(submission.master.as_ref(), "master")?, "master")?;
+        submission.cleanup.iter().try_for_each(|cleanup| check_launch(cleanup, "cleanup"))?;
+        check_size(&mut submission.master_size, "master_size")?;
+    }
     check_resources(submission.largest_container.get_or_insert_default(), "largest_container")?;
     ensure(submission.max_attempts <= MAX_ATTEMPTS, "max_attempts", || {
         format!("may be at most {MAX_ATTEMPTS}")

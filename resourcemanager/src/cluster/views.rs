@@ -20,6 +20,7 @@ impl Cluster {
         Some(match application.phase {
             Phase::Recovered | Phase::Accepted | Phase::Queued => ApplicationState::Accepted,
             Phase::Launched { registered: false } => ApplicationState::Accepted,
+            Phase::Launched { registered: true } => ApplicationState::Running,
             _ if application.nodes.is_empty() => ApplicationState::Accepted,
             _ => ApplicationState::Running,
         })
@@ -110,22 +111,24 @@ impl Cluster {
 
     /// Every node that has registered, in order of name.
     pub fn nodes(&self) -> Vec<Node> {
-        let view = |&node| {
-            let (member, books) = (self.member(node), &self.scheduler.nodes[node]);
-            let (state, health_report) = member.health();
-            Node {
-                address: Some(member.address.clone()),
-                rack: books.offer.rack.clone(),
-                state: state.into(),
-                capacity: Some(books.offer.capacity.clone()),
-                allocated: Some(books.allocated.clone()),
-                running_containers: books.containers.len() as u32,
-                platform: Some(books.offer.platform.clone()),
-                health_report: health_report.into(),
-                labels: Vec::new(),
-            }
-        };
-        self.node_ids.values().map(view).collect()
+        self.node_ids.keys().filter_map(|name| self.node(name)).collect()
+    }
+
+    /// A node that has registered.
+    pub fn node(&self, name: &str) -> Option<Node> {
+        let &node = self.node_ids.get(name)?;
+        let (books, (state, health_report)) = (&self.scheduler.nodes[node], self.condition(node));
+        Some(Node {
+            address: Some(self.member(node).address.clone()),
+            rack: books.offer.rack.clone(),
+            state: state.into(),
+            capacity: Some(books.offer.capacity.clone()),
+            allocated: Some(books.allocated.clone()),
+            running_containers: books.containers.len() as u32,
+            platform: Some(books.offer.platform.clone()),
+            health_report,
+            labels: Vec::new(),
+        })
     }
 
     /// The nodes that hold an application's logs.
@@ -133,7 +136,8 @@ impl Cluster {
         let live = self.live.get(&id).into_iter().flat_map(|application| &application.nodes);
         let names = self.finished.get(&id).into_iter().flat_map(|record| &record.nodes);
         let nodes = live.chain(names.filter_map(|name| self.node_ids.get(name)));
-        nodes.map(|&node| self.member(node).address.clone()).collect()
+        let addresses = nodes.map(|&node| self.member(node).address.clone());
+        addresses.filter(|address| !self.is_node_revoked(&address.name)).collect()
     }
 
     /// Whether the user has an application that has not finished.

@@ -3,6 +3,7 @@
 mod app;
 mod logs;
 mod node;
+mod user;
 
 use std::process::ExitCode;
 
@@ -13,6 +14,7 @@ use serde_json::{Value, json};
 
 pub use app::AppCommand;
 pub use node::NodeCommand;
+pub use user::UserCommand;
 
 use crate::terminal::{one_line, output};
 use crate::{Client, Cluster, Error};
@@ -23,9 +25,12 @@ pub enum Command {
     /// List, inspect, wait for or kill applications
     #[command(subcommand)]
     App(AppCommand),
-    /// List the cluster's nodes
-    #[command(subcommand)]
+    /// The executable mounts these, beside one that writes a NodeManager's files.
+    #[command(skip)]
     Node(NodeCommand),
+    /// Issue, revoke or list users' credentials
+    #[command(subcommand)]
+    User(UserCommand),
     /// Print what an application's containers wrote to stdout and stderr
     Logs {
         /// The application's id, such as application_1700000000000_0001
@@ -47,17 +52,23 @@ pub struct Format {
     json: bool,
 }
 
-/// Runs a command to its end, on a runtime of its own.
-pub fn run(command: Command, cluster: &Cluster) -> Result<ExitCode, Error> {
+/// Runs a client's work to its end, on a runtime of its own.
+pub fn block_on<T>(work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()
         .map_err(|cause| Error::Failed(format!("cannot start a runtime: {cause}")))?;
-    runtime.block_on(async {
+    runtime.block_on(work)
+}
+
+/// Runs a command to its end.
+pub fn run(command: Command, cluster: &Cluster) -> Result<ExitCode, Error> {
+    block_on(async {
         let client = Client::open(&cluster.config_path)?;
         match command {
             Command::App(command) => app::run(&client, command).await,
             Command::Node(command) => node::run(&client, command).await,
+            Command::User(command) => user::run(&client, command).await,
             Command::Logs { app, follow, format } => logs::run(&client, app, follow, format).await,
         }
     })?;

@@ -2,20 +2,75 @@
 
 use clap::Subcommand;
 use ryarn_proto::channel::host_port;
-use ryarn_proto::{Node, format_mib};
+use ryarn_proto::{DrainRequest, Name, Node, NodeState, format_mib};
 use serde_json::{Value, json};
 
 use super::{Format, resources_json, table};
-use crate::{Client, Error};
+use crate::{Client, Error, note};
 
 /// A command about nodes.
 #[derive(Debug, Subcommand)]
 pub enum NodeCommand {
     /// List the nodes, with how much of each is in use
     List(Format),
+    /// Grant nothing more on a node, and wait for its containers and for the files that it serves
+    Drain {
+        /// The node's name
+        name: String,
+        /// Return the node to service instead
+        #[arg(long)]
+        undo: bool,
+        /// How to print.
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Shut a node out for good; its containers are given up
+    Revoke {
+        /// The node's name
+        name: String,
+    },
 }
 
-pub(super) async fn run(client: &Client, NodeCommand::List(format): NodeCommand) -> Result<(), Error> {
+pub(super) async fn run(client: &Client, command: NodeCommand) -> Result<(), Error> {
+    match command {
+        NodeCommand::List(format) => list(client, format).await,
+        NodeCommand::Drain { name, undo, format } => {
+            drain(client, DrainRequest { node: name, undo }, format).await
+        }
+        NodeCommand::Revoke { name } => revoke(client, name).await,
+    }
+}
+
+async fn revoke(client: &Client, name: String) -> Result<(), Error> {
+    let node = Name { name: name.clone() };
+    client.call(node, |mut service, node| async move { service.revoke_node(node).await }).await?;
+    note(&format!("Revoked node {name}."));
+    if !client.nodes().await?.iter().flat_map(|node| &node.address).any(|address| address.name == name) {
+        note("No node of that name has ever registered; `ryarn node list` names those that have.");
+    }
+    Ok(())
+}
+
+async fn drain(client: &Client, request: DrainRequest, format: Format) -> Result<(), Error> {
+    let name = &request.node;
+    let node = 'drained: loop {
+        let mut changes =
+            client.call(request.clone(), |mut service, it| async move { service.drain(it).await }).await?;
+        // A stream breaks when the ResourceManager restarts, and the drain goes on.
+        while let Ok(Some(node)) = changes.message().await {
+            if node.state() != NodeState::Decommissioning {
+                break 'drained node;
+            }
+            note(&format!("{name}: {}", node.health_report));
+        }
+    };
+    if !request.undo && node.state() != NodeState::Decommissioned {
+        return Err(Error::Failed(format!("{name} was returned to service before it had drained")));
+    }
+    format.print(node_json(&node), format!("{name} is {}", state(&node)))
+}
+
+async fn list(client: &Client, format: Format) -> Result<(), Error> {
     let nodes = client.nodes().await?;
     let header = ["NAME", "STATE", "ADDRESS", "RACK", "CONTAINERS", "MEMORY", "VCORES", "PLATFORM", "HEALTH"];
     format.print(nodes.iter().map(node_json).collect(), table(header, nodes.iter().map(row)))

@@ -1,8 +1,10 @@
 //! The core, among simulated nodes, masters and a disk: short stories, and runs with seeded faults.
 
+mod admin;
 mod faults;
 mod health;
 mod lifecycle;
+mod masters;
 mod peers;
 mod restarts;
 mod scheduling;

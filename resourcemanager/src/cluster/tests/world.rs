@@ -48,6 +48,8 @@ pub struct World {
     pub nodes: BTreeMap<String, FakeNode>,
     pub masters: BTreeMap<AttemptId, FakeMaster>,
     pub cleanups: Vec<ContainerId>,
+    /// Masters that run outside the cluster.
+    pub outside: Vec<AttemptId>,
     jobs: BTreeMap<ApplicationId, Job>,
     writing: Option<Batch>,
 }
@@ -70,6 +72,7 @@ impl World {
             nodes: BTreeMap::new(),
             masters: BTreeMap::new(),
             cleanups: Vec::new(),
+            outside: Vec::new(),
             jobs: BTreeMap::new(),
             writing: None,
         };
@@ -261,6 +264,11 @@ impl World {
             }
             for master in self.running().into_iter().filter(|id| id.sequence() == MASTER_SEQUENCE) {
                 busy |= self.step_master(master);
+            }
+            for attempt in self.outside.clone() {
+                let lives =
+                    self.cluster.record(attempt.application_id()).is_some_and(|it| !it.outcome().is_final());
+                busy |= lives && self.step_master(attempt.container(0, MASTER_SEQUENCE));
             }
             if !busy {
                 return;

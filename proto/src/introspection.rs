@@ -1,0 +1,27 @@
+//! gRPC's standard health and reflection services, for probes and for tools such as `grpcurl`.
+
+use tonic::service::interceptor::InterceptedService;
+use tonic::service::{Interceptor, Routes};
+use tonic_reflection::server::{Builder, Error};
+
+const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
+/// Adds both to a daemon's `routes`, which serve the named `services`. Health is open to anyone, and says
+/// SERVING for as long as the daemon answers. Reflection is for those whom `guard` lets in.
+pub fn add_to(
+    routes: Routes,
+    services: &[&str],
+    guard: impl Interceptor + Clone + Send + Sync + 'static,
+) -> Result<Routes, Error> {
+    let reflection = || {
+        let builder = Builder::configure()
+            .register_encoded_file_descriptor_set(DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET);
+        let names = services.iter().chain([&tonic_health::pb::health_server::SERVICE_NAME]);
+        names.fold(builder, |builder, name| builder.with_service_name(*name))
+    };
+    Ok(routes
+        .add_service(tonic_health::server::health_reporter().1)
+        .add_service(InterceptedService::new(reflection().build_v1()?, guard.clone()))
+        .add_service(InterceptedService::new(reflection().build_v1alpha()?, guard)))
+}

@@ -1,0 +1,72 @@
+//! Whose credentials are good. The core holds no keys: it records what the owner decided, and acts on it.
+
+use ryarn_proto::ApplicationId;
+use tonic::Status;
+
+use super::Cluster;
+use super::records::{Holder, Standing};
+
+impl Cluster {
+    /// Every user who was added, and every user or node that was revoked.
+    pub fn standings(&self) -> impl Iterator<Item = (&Holder, &Standing)> {
+        self.standings.iter()
+    }
+
+    /// What is recorded of a user or a node.
+    pub fn standing(&self, holder: &Holder) -> Standing {
+        self.standings.get(holder).copied().unwrap_or_default()
+    }
+
+    pub(super) fn is_node_revoked(&self, name: &str) -> bool {
+        self.standing(&Holder::Node(name.into())).revoked
+    }
+
+    /// A call may have been authenticated before the revocation, and arrive after it.
+    pub(super) fn refuse_if_revoked(&self, holder: &Holder) -> Result<(), Status> {
+        if self.standing(holder).revoked { Err(holder.refusal()) } else { Ok(()) }
+    }
+
+    fn set_standing(&mut self, holder: Holder, standing: Standing) {
+        self.journal.standings.insert(holder.clone());
+        self.standings.insert(holder, standing);
+    }
+
+    pub(super) fn add_user(&mut self, name: String) {
+        let user = Holder::User(name);
+        let standing = Standing { revoked: false, ..self.standing(&user) };
+        self.set_standing(user, standing);
+    }
+
+    pub(super) fn revoke(&mut self, holder: Holder) -> Result<(), Status> {
+        match &holder {
+            Holder::User(name) if *name == self.settings.owner => {
+                return Err(Status::failed_precondition(format!(
+                    "{name} owns the cluster, and nobody could issue a credential afterwards; to shut out the \
+                     owner's token, make new keys with `ryarn init`"
+                )));
+            }
+            Holder::User(name) if !self.standings.contains_key(&holder) => {
+                return Err(Status::not_found(format!(
+                    "no credential was issued to {name:?}; `ryarn user list` names the users"
+                )));
+            }
+            // Whoever held the token may have submitted them, and a master asks for containers without it.
+            Holder::User(name) => {
+                let theirs = self.live.values().filter(|application| application.record.user == *name);
+                for id in theirs.map(|application| application.id()).collect::<Vec<ApplicationId>>() {
+                    self.kill(id, &format!("the revocation of {name}'s credential"));
+                }
+            }
+            Holder::Node(name) => {
+                if let Some(&node) = self.node_ids.get(name) {
+                    self.give_up_node(node, &format!("the credential of node {name} was revoked"));
+                }
+            }
+        }
+        tracing::info!("revoked the credential of {holder}");
+        // The time keeps it above a generation whose record was lost.
+        let generation = self.unix_millis.max(self.standing(&holder).generation + 1);
+        self.set_standing(holder, Standing { generation, revoked: true });
+        Ok(())
+    }
+}

@@ -1,0 +1,107 @@
+//! Masters outside the cluster, and containers that outlive their master.
+
+use ryarn_proto::ApplicationState::{Accepted, Failed, Killed, Running};
+use ryarn_proto::{ApplicationId, Ask, ContainerId, FromMaster, Submission};
+
+use super::world::{World, node, submission, task};
+use crate::cluster::Event;
+
+fn submit_unmanaged(world: &mut World, tasks: u32) -> ApplicationId {
+    let unmanaged = Submission { unmanaged: true, largest_container: Some(task()), ..Submission::default() };
+    let id = world.try_submit(unmanaged, Some(tasks)).unwrap();
+    world.run();
+    id
+}
+
+#[test]
+fn a_master_outside_the_cluster_takes_no_room_and_survives_a_restart() {
+    let mut world = World::with([node("a", 1024, 2)]);
+    let id = submit_unmanaged(&mut world, 3);
+    assert_eq!((world.view(id).state(), world.running().len()), (Accepted, 0));
+    world.outside.push(id.attempt(1));
+    world.run();
+    let tasks = world.tasks_of(id);
+    assert_eq!((world.view(id).state(), tasks.len()), (Running, 2));
+
+    world.restart();
+    world.connect_node("a");
+    world.run();
+    assert_eq!((world.view(id).attempt, world.tasks_of(id)), (1, tasks));
+    world.finish_work();
+    world.finish_work();
+    assert!(world.cluster.is_idle());
+}
+
+#[test]
+fn a_master_outside_the_cluster_that_vanishes_fails_its_application() {
+    let mut world = World::with([node("a", 1024, 2)]);
+    let id = submit_unmanaged(&mut world, 2);
+    world.outside.push(id.attempt(1));
+    world.run();
+    world.outside.clear();
+    world.disconnect_master(id.attempt(1));
+    world.wait(30_000);
+    assert_eq!((world.view(id).state(), world.running().len()), (Failed, 0));
+}
+
+fn keeping_two(world: &mut World) -> (ApplicationId, Vec<ContainerId>) {
+    let id = world.try_submit(Submission { keep_containers: true, ..submission(task()) }, None).unwrap();
+    world.run();
+    world.ask(id, 1, Ask { size: Some(task()), count: 2, request_id: 7, ..Ask::default() });
+    let grants = world.masters[&id.attempt(1)].heard.last().unwrap().grants.clone();
+    for grant in &grants {
+        world.node("a").start(grant.container.unwrap(), task());
+    }
+    world.run();
+    (id, grants.iter().filter_map(|grant| grant.container).collect())
+}
+
+#[test]
+fn the_next_master_finds_the_kept_containers_hears_of_those_that_ended_and_may_release_them() {
+    let mut world = World::with([node("a", 4096, 2)]);
+    let (id, tasks) = keeping_two(&mut world);
+    world.exit(id.attempt(1).container(1, 1), 1);
+    world.exit(tasks[0], 5);
+    world.run();
+
+    let greeting = world.masters[&id.attempt(2)].heard[0].clone();
+    let kept = greeting.registered.unwrap().kept;
+    assert_eq!((kept.len(), kept[0].container, kept[0].request_id), (1, Some(tasks[1]), 7));
+    assert_eq!((greeting.completions[0].container, greeting.completions[0].exit_status), (Some(tasks[0]), 5));
+
+    let release = FromMaster { releases: vec![tasks[1]], ..FromMaster::default() };
+    world.handle(Event::MasterSaid(id.attempt(2), release)).unwrap();
+    world.run();
+    assert_eq!(world.tasks_of(id), []);
+    assert_eq!(world.masters[&id.attempt(2)].heard[1].completions[0].container, Some(tasks[1]));
+}
+
+#[test]
+fn kept_containers_survive_the_loss_of_both_master_and_resourcemanager_but_not_a_kill() {
+    let mut world = World::with([node("a", 4096, 2)]);
+    let (id, tasks) = keeping_two(&mut world);
+    world.exit(id.attempt(1).container(1, 1), 1);
+    world.run();
+    world.restart();
+    world.connect_node("a");
+    world.run();
+    assert_eq!(world.tasks_of(id), tasks);
+
+    world.handle(Event::Kill(id, "ann".into())).unwrap();
+    world.run();
+    world.finish_work();
+    assert_eq!((world.view(id).state(), world.running().len()), (Killed, 0));
+}
+
+#[test]
+fn a_decision_puts_a_kill_off_but_not_for_ever() {
+    let mut world = World::with([node("a", 4096, 2)]);
+    let id = world.submit(None);
+    world.handle(Event::RecordDecision(id.attempt(1))).unwrap();
+    world.handle(Event::Kill(id, "owner".into())).unwrap();
+    world.wait(590_000);
+    assert_eq!(world.view(id).state(), Running);
+    world.wait(10_000);
+    world.finish_work();
+    assert_eq!(world.view(id).state(), Killed);
+}

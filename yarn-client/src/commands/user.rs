@@ -1,0 +1,55 @@
+//! `ryarn user`.
+
+use clap::Subcommand;
+use ryarn_proto::config::ClientConfig;
+use ryarn_proto::{Empty, Name, User};
+use serde_json::json;
+
+use super::{Format, table};
+use crate::terminal::{note, output};
+use crate::{Client, Error};
+
+/// A command about users' credentials. All are for the cluster's owner.
+#[derive(Debug, Subcommand)]
+pub enum UserCommand {
+    /// Print a client.toml with which a user reaches the cluster; keep it from everyone else
+    Add {
+        /// The name of the user's account on the nodes
+        name: String,
+    },
+    /// Refuse all of a user's credentials, and kill the user's applications
+    Revoke {
+        /// The user's name
+        name: String,
+    },
+    /// List the users who were added
+    List(Format),
+}
+
+pub(super) async fn run(client: &Client, command: UserCommand) -> Result<(), Error> {
+    match command {
+        UserCommand::Add { name } => {
+            let user = Name { name: name.clone() };
+            let token =
+                client.call(user, |mut service, it| async move { service.add_user(it).await }).await?.token;
+            output(ClientConfig { token, ..client.config.clone() }.to_toml().as_bytes())?;
+            note(&format!("Save this as {name}'s ~/.config/ryarn/client.toml, with mode 0600."));
+        }
+        UserCommand::Revoke { name } => {
+            let user = Name { name: name.clone() };
+            client.call(user, |mut service, it| async move { service.revoke_user(it).await }).await?;
+            note(&format!("Revoked {name}'s credentials. Any applications of theirs are being killed."));
+        }
+        UserCommand::List(format) => {
+            let users =
+                client.call(Empty {}, |mut service, all| async move { service.list_users(all).await });
+            let users = users.await?.users;
+            let state = |user: &User| if user.revoked { "REVOKED" } else { "ACTIVE" };
+            format.print(
+                users.iter().map(|user| json!({ "name": user.name, "state": state(user) })).collect(),
+                table(["NAME", "STATE"], users.iter().map(|user| [user.name.clone(), state(user).into()])),
+            )?;
+        }
+    }
+    Ok(())
+}
