@@ -9,12 +9,15 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 use nix::errno::Errno;
-use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
+use nix::fcntl::{AT_FDCWD, PosixFadviseAdvice, posix_fadvise};
+use nix::sys::stat::{UtimensatFlags, utimensat};
+use nix::sys::time::TimeSpec;
+use nix::unistd::{Group, User, chown};
 
 use crate::direct_file::DirectFile;
 use crate::status::Ownership;
 use crate::store::{Store, changed};
-use crate::{Kind, Location, Reader, Source, Status, Version, Writer};
+use crate::{Kind, Location, Reader, Sink, Source, Status, Version, Writer, invalid};
 
 pub(crate) struct Local {
     /// `/`, or the folder that `fs.defaultFS` names.
@@ -100,6 +103,35 @@ impl Store for Local {
 
     fn set_mode(&self, at: &Location, mode: u32) -> io::Result<()> {
         fs::set_permissions(self.path(at), Permissions::from_mode(mode))
+    }
+
+    fn set_modified(&self, at: &Location, time: SystemTime) -> io::Result<()> {
+        let time = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().into();
+        Ok(utimensat(AT_FDCWD, &self.path(at), &TimeSpec::UTIME_OMIT, &time, UtimensatFlags::FollowSymlink)?)
+    }
+
+    fn set_owner(&self, at: &Location, user: Option<&str>, group: Option<&str>) -> io::Result<()> {
+        let unknown = |kind, name| invalid(format!("this machine has no {kind} {name:?}"));
+        let user = user.map(|name| User::from_name(name)?.ok_or_else(|| unknown("user", name)));
+        let group = group.map(|name| Group::from_name(name)?.ok_or_else(|| unknown("group", name)));
+        let (user, group) =
+            (user.transpose()?.map(|user| user.uid), group.transpose()?.map(|group| group.gid));
+        Ok(chown(&self.path(at), user, group)?)
+    }
+
+    fn set_replication(&self, _file: &Location, _copies: u32) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn append(&self, file: &Location) -> io::Result<Writer> {
+        Ok(Box::new(File::options().append(true).open(self.path(file))?))
+    }
+}
+
+impl Sink for File {
+    fn finish(self: Box<Self>) -> io::Result<u64> {
+        self.sync_data()?;
+        Ok(self.metadata()?.len())
     }
 }
 

@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use crate::local::Local;
 use crate::store::Store;
@@ -216,6 +217,32 @@ impl Location {
     /// Sets the permission bits. S3 has none, so there this does nothing.
     pub fn set_mode(&self, mode: u32) -> io::Result<()> {
         self.attempt("set the mode of", |store| store.set_mode(self, mode))
+    }
+
+    /// Sets the time of the last change.
+    pub fn set_modified(&self, time: SystemTime) -> io::Result<()> {
+        self.attempt("set the time of", |store| store.set_modified(self, time))
+    }
+
+    /// Sets the owner, the group or both, by name.
+    pub fn set_owner(&self, user: Option<&str>, group: Option<&str>) -> io::Result<()> {
+        self.attempt("set the owner of", |store| store.set_owner(self, user, group))
+    }
+
+    /// Sets how many copies of the file HDFS keeps. For a local file, this does nothing.
+    pub fn set_replication(&self, copies: u32) -> io::Result<()> {
+        self.attempt("set the replication of", |store| store.set_replication(self, copies))
+    }
+
+    /// Writes on at the end of a file.
+    pub fn append(&self) -> io::Result<Writer> {
+        self.attempt("append to", |store| store.append(self))
+    }
+
+    /// If the store itself keeps what is removed, as a NameNode may, moves this there and says where.
+    pub fn move_to_trash(&self) -> io::Result<Option<Self>> {
+        let kept = self.attempt("move to the trash", |store| store.move_to_trash(self))?;
+        Ok(kept.map(|path| Self { origin: self.origin.clone(), path }))
     }
 
     /// Where the file's blocks are. Only HDFS has any.

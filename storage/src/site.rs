@@ -25,6 +25,13 @@ pub(crate) fn read(folder: &Path) -> io::Result<Keys> {
     Ok(reader.keys)
 }
 
+/// The settings in one file of Hadoop's format, and in those that it includes.
+pub fn read_configuration(file: &Path) -> io::Result<BTreeMap<String, String>> {
+    let mut reader = SiteReader { keys: Keys::new(), files: 0 };
+    reader.read_file(file, false)?;
+    Ok(reader.keys)
+}
+
 struct SiteReader {
     keys: Keys,
     files: usize,

@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::io::{self, ErrorKind, Read, Write};
 use std::ops::Range;
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 use crate::{Block, Location, Status, Version};
 
@@ -40,6 +41,10 @@ pub(crate) fn changed() -> io::Error {
     io::Error::new(CHANGED, "it was changed or replaced meanwhile")
 }
 
+fn unsupported() -> io::Error {
+    io::Error::new(ErrorKind::Unsupported, "this kind of storage does not allow that")
+}
+
 /// See the methods of [`Location`], which add the location to errors.
 pub(crate) trait Store: Send + Sync {
     fn local_path(&self, _at: &Location) -> Option<PathBuf> {
@@ -54,6 +59,27 @@ pub(crate) trait Store: Send + Sync {
     fn rename(&self, from: &Location, to: &Location) -> io::Result<()>;
     fn remove(&self, at: &Location, with_content: bool) -> io::Result<()>;
     fn set_mode(&self, at: &Location, mode: u32) -> io::Result<()>;
+
+    fn set_modified(&self, _at: &Location, _time: SystemTime) -> io::Result<()> {
+        Err(unsupported())
+    }
+
+    fn set_owner(&self, _at: &Location, _user: Option<&str>, _group: Option<&str>) -> io::Result<()> {
+        Err(unsupported())
+    }
+
+    fn set_replication(&self, _file: &Location, _copies: u32) -> io::Result<()> {
+        Err(unsupported())
+    }
+
+    fn append(&self, _file: &Location) -> io::Result<Writer> {
+        Err(unsupported())
+    }
+
+    /// Returns the new path.
+    fn move_to_trash(&self, _at: &Location) -> io::Result<Option<PathBuf>> {
+        Ok(None)
+    }
 
     fn blocks(&self, _file: &Location) -> io::Result<Vec<Block>> {
         Ok(Vec::new())
