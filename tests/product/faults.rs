@@ -84,6 +84,17 @@ fn a_frozen_map_and_a_frozen_reduce_are_backed_up_on_another_node() {
     assert_eq!(stage.lines(), ["x\t2"]);
 }
 
+#[test]
+fn a_frozen_attempt_is_begun_again_where_there_is_no_other_node() {
+    let stage = Stage::new(1);
+    stage.start(&["gate a\nx\n"], &format!("-Dmapreduce.map.speculative=true {ONE_TRY}"));
+    stage.arrival("a.0").signal(Signal::SIGSTOP);
+    stage.arrival("a.1");
+    stage.order("a", "pass");
+    stage.finish().succeeds();
+    assert_eq!(stage.lines(), ["x\t1"]);
+}
+
 /// Four reduces on two nodes meet the damage, in place and by fetching.
 fn damaged_map_output_is_made_again_once(damage: impl Fn(&Path)) {
     let stage = Stage::new(2);
@@ -165,6 +176,25 @@ fn a_new_master_reruns_no_finished_task() {
 }
 
 #[test]
+fn a_master_that_is_killed_while_it_commits_is_followed_by_one_that_runs_no_task() {
+    let stage = Stage::new(1);
+    stage.start(&["gate-in-reduce 0\nx\n"], "");
+    stage.arrival("reduce-0.0");
+    stage.resourcemanager.signal(Signal::SIGSTOP);
+    stage.order("reduce-0", "pass");
+    stage.wait_for_the_seal();
+    let master = stage.master();
+    master.signal(Signal::SIGKILL);
+    master.wait_for_its_end();
+    assert!(!stage.sandbox.path("out").exists());
+
+    stage.resourcemanager.signal(Signal::SIGCONT);
+    let job = stage.finish().succeeds().says("attempt 2 takes over");
+    assert_eq!((stage.visits(["reduce-0"]), counter(&job, "Map input records")), ([1], 2));
+    assert_eq!(stage.lines(), ["x\t1"]);
+}
+
+#[test]
 fn a_master_that_thaws_after_it_was_replaced_changes_nothing() {
     let stage = Stage::with_node_expiry(2, "3s");
     stage.start(&["gate-in-reduce 0\nx\n"], "");
@@ -202,5 +232,38 @@ fn a_lost_node_costs_no_attempt_and_ends_its_containers_when_it_returns() {
     stranded.wait_for_its_end();
     stage.order(lost, "pass");
     stage.finish().succeeds().says(&format!("{} was lost", stranded.node));
+    assert_eq!(stage.lines(), ["x\t1", "y\t1"]);
+}
+
+#[test]
+fn output_on_a_node_that_answers_nothing_is_made_again_elsewhere_at_no_cost_to_the_reduce() {
+    let stage = Stage::new(2);
+    let options = format!("-Dmapred.reduce.slowstart.completed.maps=1 {ONE_TRY}");
+    stage.start(&["gate a\nx\n", "gate b\ny\n"], &options);
+    let [silent, other] = ["a.0", "b.0"].map(|visit| stage.arrival(visit));
+    // The kernel still accepts its connections, and it is not taken for lost.
+    stage.nodemanager(&silent.node).signal(Signal::SIGSTOP);
+    stage.order("a.0", "pass");
+    silent.wait_for_its_end();
+    stage.order("b", "pass");
+    assert_eq!(stage.arrival("a.1").node, other.node);
+    stage.order("a.1", "pass");
+    stage.finish().succeeds();
+    assert_eq!(stage.visits(["a", "b"]), [2, 1]);
+    assert_eq!(stage.lines(), ["x\t1", "y\t1"]);
+}
+
+#[test]
+fn every_daemon_is_killed_in_turn_and_no_task_runs_twice() {
+    let mut stage = Stage::with_restart_grace(2);
+    stage.start(&["gate a\nx\n", "gate b\ny\n"], "-Dmapred.reduce.slowstart.completed.maps=1");
+    let [finished, _] = ["a.0", "b.0"].map(|visit| stage.arrival(visit));
+    stage.order("a", "pass");
+    finished.wait_for_its_end();
+    ["node-1", "resourcemanager", "node-2"].into_iter().for_each(|daemon| stage.crash_and_restart(daemon));
+    stage.order("b", "pass");
+    let job = stage.finish().succeeds();
+    assert!(counter(&job, "Bytes fetched from other nodes") > 0 && !job.stderr.contains("takes over"));
+    assert_eq!(stage.visits(["a", "b"]), [1, 1]);
     assert_eq!(stage.lines(), ["x\t1", "y\t1"]);
 }

@@ -11,6 +11,7 @@ use bytes::{Buf, Bytes, BytesMut};
 use ryarn_proto::channel::{Channel, describe};
 use ryarn_proto::container_service_client::ContainerServiceClient;
 use ryarn_proto::{Chunk, FetchRequest, FileRange, NodeAccess};
+use tokio::sync::mpsc::UnboundedSender;
 use tonic::{Code, Status, Streaming};
 
 use crate::engine::{Extent, MapFiles, Run, Store, prefer_huge_pages};
@@ -19,7 +20,7 @@ use crate::task::JobContext;
 
 /// How long a node may send nothing.
 const PATIENCE: Duration = Duration::from_secs(30);
-/// A restarting node refuses at once. One that takes this long to yield nothing is cut off, or frozen.
+/// A restarting node refuses at once. One that was silent this long before a fetch failed is cut off, or frozen.
 const UNANSWERED: Duration = Duration::from_secs(5);
 /// The pauses before each new try at a node that does not answer, which may be restarting.
 const RETRY_MILLIS: [u64; 6] = [50, 200, 500, 1000, 2000, 4000];
@@ -97,35 +98,70 @@ enum Fault {
     Own(Error),
 }
 
+/// When to ask a node again.
+#[derive(Default)]
+struct Retries {
+    in_a_row: usize,
+}
+
+impl Retries {
+    /// The pause after a try that failed, or `None` to give the node up.
+    fn pause(&mut self, has_landed_a_run: bool, silence: Duration) -> Option<Duration> {
+        let earlier = if has_landed_a_run { 0 } else { self.in_a_row };
+        self.in_a_row = earlier + 1;
+        RETRY_MILLIS
+            .get(earlier)
+            .filter(|_| silence < UNANSWERED)
+            .map(|&millis| Duration::from_millis(millis))
+    }
+}
+
+/// Takes each map's number and run as it arrives, so that none is lost if the rest of its batch is.
+pub(super) type Landed = UnboundedSender<(u32, Run)>;
+
 #[derive(Clone)]
 pub(super) struct Fetcher(ContainerServiceClient<Channel>);
+
+/// One batch on its way.
+struct Transfer {
+    node: ContainerServiceClient<Channel>,
+    partition: u32,
+    landing: Landing,
+    landed: Landed,
+    landed_count: usize,
+    /// When this try began, or the node last sent anything.
+    heard: Instant,
+}
 
 impl Fetcher {
     pub fn open(access: &NodeAccess, ca_certificate: &str) -> Result<Self> {
         Ok(Self(ContainerServiceClient::new(access.open(ca_certificate)?)))
     }
 
-    /// Returns each map's number and run.
     pub async fn fetch(
-        mut self,
+        self,
         wanted: Vec<Wanted>,
         partition: u32,
         landing: Landing,
-    ) -> Result<Vec<(u32, Run)>> {
-        let (mut runs, mut pauses) = (Vec::new(), RETRY_MILLIS.into_iter());
+        landed: Landed,
+    ) -> Result<()> {
+        let mut transfer =
+            Transfer { node: self.0, partition, landing, landed, landed_count: 0, heard: Instant::now() };
+        let mut retries = Retries::default();
         loop {
-            let (rest, began) = (&wanted[runs.len()..], Instant::now());
-            let (index, status) = match self.try_fetch(rest, partition, &landing, &mut runs).await {
-                Ok(()) => return Ok(runs),
+            let landed_before = transfer.landed_count;
+            let rest = &wanted[landed_before..];
+            let (index, status) = match transfer.try_fetch(rest).await {
+                Ok(()) => return Ok(()),
                 Err(Fault::Own(error)) => return Err(error),
                 Err(Fault::Source(index, status)) => (index, status),
             };
-            let blamed = match (status.code(), pauses.next()) {
+            let pause = retries.pause(transfer.landed_count > landed_before, transfer.heard.elapsed());
+            let blamed = match (status.code(), pause) {
                 (Code::NotFound | Code::OutOfRange | Code::DataLoss, _) => &rest[index..=index],
-                (_, None) => &wanted[runs.len()..],
-                _ if began.elapsed() >= UNANSWERED && wanted.len() - runs.len() == rest.len() => rest,
+                (_, None) => &wanted[transfer.landed_count..],
                 (_, Some(pause)) => {
-                    tokio::time::sleep(Duration::from_millis(pause)).await;
+                    tokio::time::sleep(pause).await;
                     continue;
                 }
             };
@@ -133,14 +169,12 @@ impl Fetcher {
             return Err(anyhow!(describe(&status)).context(blamed));
         }
     }
+}
 
-    async fn try_fetch(
-        &mut self,
-        wanted: &[Wanted],
-        partition: u32,
-        landing: &Landing,
-        runs: &mut Vec<(u32, Run)>,
-    ) -> Result<(), Fault> {
+impl Transfer {
+    async fn try_fetch(&mut self, wanted: &[Wanted]) -> Result<(), Fault> {
+        self.heard = Instant::now();
+        let partition = self.partition;
         let range =
             |name: &Path, offset, length| FileRange { name: name.display().to_string(), offset, length };
         let files: Vec<_> = wanted.iter().map(|map| MapFiles::new(Path::new(""), &map.attempt)).collect();
@@ -155,16 +189,18 @@ impl Fetcher {
             }
             let damaged = |error: Error| Fault::Source(index, Status::data_loss(error.to_string()));
             extents.push(Extent::decode(&entry).map_err(damaged)?);
+            self.heard = Instant::now();
         }
 
         let ranges = files.iter().zip(&extents).filter(|(_, extent)| extent.length > 0);
         let ranges = ranges.map(|(files, extent)| range(&files.data, extent.offset, extent.length));
         let mut reply = self.request(ranges.collect()).await?;
         for (index, (map, extent)) in wanted.iter().zip(extents).enumerate() {
-            let mut place = landing.place(extent.length).map_err(Fault::Own)?;
+            let mut place = self.landing.place(extent.length).map_err(Fault::Own)?;
             let mut received = 0;
             while received < extent.length {
                 let bytes = reply.next(extent.length - received, index).await?;
+                self.heard = Instant::now();
                 match &mut place {
                     Place::Memory(memory) => memory.extend_from_slice(&bytes),
                     Place::File(file, offset) => file
@@ -178,16 +214,16 @@ impl Fetcher {
                 Place::Memory(memory) => (Store::Memory(memory.freeze()), 0),
                 Place::File(file, offset) => (Store::File(file), offset),
             };
-            runs.push((
-                map.map,
-                Run { store, extent: Extent { offset, ..extent }, origin: Some(map.attempt.clone()) },
-            ));
+            let run = Run { store, extent: Extent { offset, ..extent }, origin: Some(map.attempt.clone()) };
+            // Nobody listens once the node has been given up.
+            let _ = self.landed.send((map.map, run));
+            self.landed_count += 1;
         }
         Ok(())
     }
 
     async fn request(&mut self, ranges: Vec<FileRange>) -> Result<Reply, Fault> {
-        let chunks = patiently(self.0.fetch(FetchRequest { ranges })).await;
+        let chunks = patiently(self.node.fetch(FetchRequest { ranges })).await;
         Ok(Reply {
             chunks: chunks.map_err(|status| Fault::Source(0, status))?.into_inner(),
             chunk: Bytes::new(),
@@ -215,5 +251,27 @@ impl Reply {
             self.chunk = chunk.map_err(|status| Fault::Source(index, status))?.data;
         }
         Ok(self.chunk.split_to(most.min(self.chunk.len() as u64) as usize))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_node_that_refuses_is_tried_for_seconds_and_afresh_after_each_run_that_it_yields() {
+        let mut retries = Retries::default();
+        for _ in 0..3 {
+            let first = retries.pause(true, Duration::ZERO);
+            let pauses = std::iter::successors(first, |_| retries.pause(false, Duration::ZERO));
+            assert_eq!(pauses.sum::<Duration>(), Duration::from_millis(7750));
+        }
+    }
+
+    #[test]
+    fn a_node_that_lets_a_connection_time_out_is_not_tried_again() {
+        for has_landed_a_run in [false, true] {
+            assert_eq!(Retries::default().pause(has_landed_a_run, Duration::from_secs(10)), None);
+        }
     }
 }

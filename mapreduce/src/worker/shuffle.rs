@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use ryarn_proto::NodeAccess;
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::task::{AbortHandle, JoinSet};
 
 use super::fetch::{Fetcher, Landing, Wanted};
@@ -48,7 +49,25 @@ type Maps = BTreeMap<u32, Arc<str>>;
 struct Source {
     /// Maps that finish while a request is under way wait here, and go together in the next.
     waiting: Maps,
-    request: Option<(AbortHandle, Maps)>,
+    request: Option<Request>,
+}
+
+struct Request {
+    fetch: AbortHandle,
+    batch: Maps,
+    landed: UnboundedReceiver<(u32, Run)>,
+}
+
+impl Request {
+    /// Ends the request, keeps the runs that it has brought, and returns the maps that it has not.
+    fn settle(mut self, runs: &mut BTreeMap<u32, (Run, bool)>) -> Maps {
+        self.fetch.abort();
+        while let Ok((map, run)) = self.landed.try_recv() {
+            self.batch.remove(&map);
+            runs.insert(map, (run, true));
+        }
+        self.batch
+    }
 }
 
 /// One reduce's runs so far.
@@ -57,7 +76,7 @@ struct Gathering {
     /// Each with whether it was fetched.
     runs: BTreeMap<u32, (Run, bool)>,
     sources: BTreeMap<String, Source>,
-    fetches: JoinSet<Result<Vec<(u32, Run)>>>,
+    fetches: JoinSet<Result<()>>,
     complaints: Vec<Unreadable>,
 }
 
@@ -154,40 +173,35 @@ impl Shuffle {
             let Some((_, fetcher)) = self.fetchers.get(node) else { continue };
             let batch: Maps = std::iter::from_fn(|| source.waiting.pop_first()).take(BATCH).collect();
             let wanted = batch.iter().map(|(&map, attempt)| Wanted { map, attempt: attempt.clone() });
-            let fetch = fetcher.clone().fetch(wanted.collect(), partition, self.landing.clone());
-            source.request = Some((fetches.spawn(fetch), batch));
+            let (sender, landed) = unbounded_channel();
+            let fetch = fetcher.clone().fetch(wanted.collect(), partition, self.landing.clone(), sender);
+            source.request = Some(Request { fetch: fetches.spawn(fetch), batch, landed });
         }
     }
 }
 
 impl Gathering {
     /// Fails only if the reduce itself is at fault, as when its disk is full.
-    fn take_in(&mut self, id: tokio::task::Id, fetched: Result<Vec<(u32, Run)>>) -> Result<()> {
+    fn take_in(&mut self, id: tokio::task::Id, fetched: Result<()>) -> Result<()> {
         let asked = self.sources.values_mut().find_map(|source| {
-            let (_, batch) = source.request.take_if(|(request, _)| request.id() == id)?;
-            Some((source, batch))
+            let request = source.request.take_if(|request| request.fetch.id() == id)?;
+            Some((source, request))
         });
-        let Some((source, batch)) = asked else { return Ok(()) };
-        match fetched {
-            Ok(runs) => self.runs.extend(runs.into_iter().map(|(map, run)| (map, (run, true)))),
-            Err(error) => {
-                let Some(UnreadableMaps(blamed)) = error.downcast_ref() else { return Err(error) };
-                for (map, attempt) in batch.into_iter().filter(|(_, attempt)| !blamed.contains(attempt)) {
-                    source.waiting.entry(map).or_insert(attempt);
-                }
-                self.complain(blamed, cause_of(&error));
-            }
+        let Some((source, request)) = asked else { return Ok(()) };
+        let missing = request.settle(&mut self.runs);
+        let Err(error) = fetched else { return Ok(()) };
+        let Some(UnreadableMaps(blamed)) = error.downcast_ref() else { return Err(error) };
+        for (map, attempt) in missing.into_iter().filter(|(_, attempt)| !blamed.contains(attempt)) {
+            source.waiting.entry(map).or_insert(attempt);
         }
+        self.complain(blamed, cause_of(&error));
         Ok(())
     }
 
     fn give_up_on(&mut self, node: &str) {
         let Some(Source { mut waiting, request }) = self.sources.remove(node) else { return };
-        if let Some((request, batch)) = request {
-            request.abort();
-            for (map, attempt) in batch {
-                waiting.entry(map).or_insert(attempt);
-            }
+        for (map, attempt) in request.map(|request| request.settle(&mut self.runs)).unwrap_or_default() {
+            waiting.entry(map).or_insert(attempt);
         }
         self.complain(waiting.values(), format!("node {node} was lost"));
     }
@@ -205,27 +219,32 @@ mod tests {
     use anyhow::{Error, anyhow};
 
     use super::*;
+    use crate::engine::{Extent, Store};
 
     fn maps(numbers: &[u32]) -> Maps {
         numbers.iter().map(|&map| (map, format!("attempt {map}").into())).collect()
     }
 
-    /// Maps 0 and 1 are being fetched from node a, by a request that never ends, and map 2 waits.
+    /// A request to node a, which never ends, has brought map 0 and not yet maps 1 and 3. Map 2 waits.
     fn fetching() -> (Gathering, tokio::task::Id) {
         let mut gathering = Gathering::default();
-        let request = gathering.fetches.spawn(std::future::pending());
-        let id = request.id();
-        let source = Source { waiting: maps(&[2]), request: Some((request, maps(&[0, 1]))) };
+        let fetch = gathering.fetches.spawn(std::future::pending());
+        let (id, (sender, landed)) = (fetch.id(), unbounded_channel());
+        let run = Run { store: Store::Memory(Default::default()), extent: Extent::default(), origin: None };
+        assert!(sender.send((0, run)).is_ok());
+        let source =
+            Source { waiting: maps(&[2]), request: Some(Request { fetch, batch: maps(&[0, 1, 3]), landed }) };
         gathering.sources.insert("a".into(), source);
         (gathering, id)
     }
 
     #[tokio::test]
-    async fn only_the_map_at_fault_is_complained_of_and_the_rest_are_asked_for_again() {
+    async fn only_the_map_at_fault_is_complained_of_and_only_what_is_missing_is_asked_for_again() {
         let (mut gathering, id) = fetching();
         gathering.take_in(id, Err(Error::new(UnreadableMaps(vec!["attempt 1".into()])))).unwrap();
         assert_eq!(gathering.complaints[0].attempts, ["attempt 1"]);
-        assert_eq!(gathering.sources["a"].waiting, maps(&[0, 2]));
+        assert_eq!(gathering.sources["a"].waiting, maps(&[2, 3]));
+        assert!(gathering.runs.keys().eq(&[0]));
     }
 
     #[tokio::test]
@@ -236,10 +255,11 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_lost_node_is_not_waited_for() {
+    async fn a_lost_node_is_not_waited_for_and_what_it_has_sent_is_kept() {
         let (mut gathering, _) = fetching();
         ["a", "b"].into_iter().for_each(|node| gathering.give_up_on(node));
         assert!(matches!(&gathering.complaints[..], [only] if only.attempts.len() == 3));
+        assert!(gathering.runs.keys().eq(&[0]));
         assert!(gathering.fetches.join_next().await.unwrap().is_err_and(|end| end.is_cancelled()));
     }
 }

@@ -2,7 +2,8 @@
 //!
 //! An attempt is compared with the finished ones of its kind, scaled by size. When no task waits, a straggler
 //! gets a backup, and the first to finish wins. While tasks wait a backup would take their room, so an attempt
-//! that is far behind is moved instead: stopped, which frees its room, and begun again elsewhere.
+//! that is far behind is moved instead: stopped, which frees its room, and begun again elsewhere. So is a
+//! frozen one that gets no backup, as on a cluster of one node.
 
 use std::cmp::Reverse;
 use std::time::Duration;
@@ -20,6 +21,8 @@ const LEAST_GAIN: f64 = 0.1;
 const MOVE_FACTOR: f64 = 3.0;
 /// A worker that is not frozen speaks ten times a second.
 const FROZEN_AFTER: Duration = Duration::from_secs(2);
+/// How long a frozen attempt may keep its room while it has no backup.
+const FROZEN_LIMIT: Duration = Duration::from_secs(10);
 /// How long to ask for no backups after the cluster turned out to have no other node.
 const PAUSE: Duration = Duration::from_secs(10);
 
@@ -83,7 +86,11 @@ impl Job {
 
     pub(super) fn speculate(&mut self, kind: Kind) {
         let is_on = [self.plan.speculate_maps, self.plan.speculate_reduces][kind as usize];
-        if !is_on || self.now() < self.speculate_from {
+        if !is_on {
+            return;
+        }
+        self.move_the_frozen(kind);
+        if self.now() < self.speculate_from {
             return;
         }
         self.move_the_slowest(kind);
@@ -141,6 +148,26 @@ impl Job {
                 .fold(0, |size: u64, piece| size.saturating_add(piece.length))
                 .max(run.size),
             Kind::Reduce => run.size,
+        }
+    }
+
+    /// Once for each task, in case it is the task that freezes its worker. After that the timeout decides.
+    fn move_the_frozen(&mut self, kind: Kind) {
+        let tasks = self.tasks(kind);
+        let is_stuck = |run: &Run| {
+            let task = run.attempt.task;
+            self.now() - run.heard >= FROZEN_LIMIT
+                && run.ending.is_none()
+                && !tasks.all[task as usize].was_moved
+                && tasks.containers_of(task).count() == 1
+        };
+        let stuck = self.runs(kind).filter(|(_, _, run)| is_stuck(run));
+        for (container, task) in
+            Vec::from_iter(stuck.map(|(container, _, run)| (container, run.attempt.task)))
+        {
+            self.tasks_mut(kind).task(task).was_moved = true;
+            self.write_off(container);
+            self.move_away(container, "its worker is frozen, and there is no room for a backup");
         }
     }
 

@@ -26,11 +26,16 @@ impl Actor {
     }
 }
 
+fn start_daemon(sandbox: &Sandbox, name: &str) -> Process {
+    let command = if name == "resourcemanager" { name } else { "nodemanager" };
+    sandbox.spawn(&[command, "--config", &format!("../cluster/{name}.toml")]).up()
+}
+
 /// Its nodes have room for one task each. The fields stop in their order.
 pub struct Stage {
     job: RefCell<Option<Process>>,
     nodes: Vec<(String, Process)>,
-    _resourcemanager: Process,
+    pub resourcemanager: Process,
     pub sandbox: Sandbox,
 }
 
@@ -41,23 +46,38 @@ impl Stage {
     }
 
     pub fn with_node_expiry(nodes: u32, expiry: &str) -> Self {
+        // So that no container outlives a test that fails.
+        Self::build(nodes, expiry, "0s")
+    }
+
+    /// A cluster whose containers outlive their NodeManager.
+    pub fn with_restart_grace(nodes: u32) -> Self {
+        Self::build(nodes, "10min", "2min")
+    }
+
+    fn build(nodes: u32, expiry: &str, grace: &str) -> Self {
         let mut sandbox = Sandbox::new();
         sandbox.init(nodes);
         fs::create_dir(sandbox.path("../gates")).unwrap();
-        let start = |command: &str, file: &str| {
-            sandbox.spawn(&[command, "--config", &format!("../cluster/{file}.toml")]).up()
-        };
         sandbox.configure("resourcemanager", "node_expiry", expiry);
-        let resourcemanager = start("resourcemanager", "resourcemanager");
+        let resourcemanager = start_daemon(&sandbox, "resourcemanager");
         let start_node = |name: String| {
             sandbox.configure(&name, "vcores", 1.0);
-            // So that no container outlives a test that fails.
-            sandbox.configure(&name, "restart_grace", "0s");
-            let daemon = start("nodemanager", &name);
+            sandbox.configure(&name, "restart_grace", grace);
+            let daemon = start_daemon(&sandbox, &name);
             (name, daemon)
         };
         let nodes = (1..=nodes).map(|number| start_node(format!("node-{number}"))).collect();
-        Self { job: RefCell::default(), nodes, _resourcemanager: resourcemanager, sandbox }
+        Self { job: RefCell::default(), nodes, resourcemanager, sandbox }
+    }
+
+    /// Kills a node's daemon, or the `resourcemanager`, and starts it again.
+    pub fn crash_and_restart(&mut self, name: &str) {
+        let node = self.nodes.iter_mut().find(|(node, _)| node == name);
+        let daemon = node.map_or(&mut self.resourcemanager, |(_, daemon)| daemon);
+        daemon.signal(Signal::SIGKILL);
+        wait_until("a daemon to end", || daemon.has_ended());
+        *daemon = start_daemon(&self.sandbox, name);
     }
 
     /// Starts a job with one map for each script. It does not speculate unless `options` say so.
@@ -141,6 +161,12 @@ impl Stage {
             let index = fs::read_dir(application.path().join("shared")).ok()?.flatten().find(is_written)?;
             Some(index.path().with_extension("data"))
         })
+    }
+
+    /// Waits until the first master has the whole output ready to publish.
+    pub fn wait_for_the_seal(&self) {
+        let is_sealed = |name: &String| self.sandbox.path(name).join("master-1/output/_SUCCESS").exists();
+        self.wait_for("sealed output", |_| self.sandbox.list(".").into_iter().find(is_sealed));
     }
 
     pub fn finish(&self) -> Finished {

@@ -103,6 +103,18 @@ fn with_no_other_node_there_is_no_backup() {
 }
 
 #[test]
+fn with_no_other_node_a_frozen_attempt_is_begun_again_but_only_once() {
+    let mut cluster = Cluster::new(speculative(1, 0));
+    cluster.pass(60_000, |cluster| {
+        if let Some(worker) = cluster.schedule(&["a"], 2) {
+            cluster.worker(worker, WorkerEvent::Connected);
+        }
+    });
+    let counts = ["Launched", "Killed", "Failed"].map(|end| cluster.counter(&format!("{end} map tasks")));
+    assert_eq!(counts, [2, 1, 0]);
+}
+
+#[test]
 fn no_backup_is_asked_for_while_a_task_waits_or_others_are_owed_room() {
     let mut cluster = Cluster::new(speculative(2, 0));
     cluster.start(Map, "a");
