@@ -41,12 +41,12 @@ fn the_fourth_failure_fails_the_job_even_with_no_other_node_to_try() {
 }
 
 #[test]
-fn an_error_that_ends_the_job_is_shown_with_the_attempts_stderr() {
+fn an_error_that_ends_the_job_is_shown_once_with_the_attempts_stderr() {
     let stage = Stage::new(1);
     stage.order("a", "fail");
     stage.start(&["gate a\n"], ONE_TRY);
     let job = stage.finish().exits(1).says("_m_000000_0 failed on node node-1").says("as it was told");
-    job.says("the last words of a.0");
+    assert_eq!(job.stderr.matches("the last words of a.0").count(), 1, "{}", job.stderr);
 }
 
 #[test]

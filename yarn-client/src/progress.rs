@@ -85,7 +85,9 @@ impl Progress {
         let Some(Report { notices, .. }) = &application.report else { return };
         let shown = self.notices.iter().zip(notices).take_while(|(old, new)| old == new).count();
         if shown < notices.len() {
-            notices[shown..].iter().for_each(|notice| note(notice));
+            // The failure that ends an application is shown with its diagnostics.
+            let is_news = |notice: &&String| !application.diagnostics.contains(&**notice);
+            notices[shown..].iter().filter(is_news).for_each(|notice| note(notice));
             self.notices.clone_from(notices);
         }
     }

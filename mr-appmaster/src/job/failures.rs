@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ryarn_mapreduce::wire::Failed;
 use ryarn_proto::exit_status::{
-    ABORTED, APPLICATION_ENDED, DISKS_FAILED, KILLED_BY_RESOURCEMANAGER, OVER_MEMORY,
+    ABORTED, APPLICATION_ENDED, DISKS_FAILED, KILLED_BY_RESOURCEMANAGER, OVER_MEMORY, PREEMPTED,
 };
 use ryarn_proto::{Completion, ContainerId};
 
@@ -39,7 +39,7 @@ impl Job {
         let Some(worker) = self.workers.get_mut(&container) else { return self.add_stderr(&completion) };
         match (&mut worker.state, completion.exit_status) {
             (State::Running(_), ABORTED)
-            | (_, DISKS_FAILED | KILLED_BY_RESOURCEMANAGER | APPLICATION_ENDED) => {
+            | (_, DISKS_FAILED | PREEMPTED | KILLED_BY_RESOURCEMANAGER | APPLICATION_ENDED) => {
                 self.kill(container, &describe(&completion).0);
             }
             (State::Starting(start), status) => {
@@ -164,6 +164,7 @@ impl Job {
 
     fn dismiss(&mut self, container: ContainerId) -> Option<Worker> {
         let worker = self.take_worker(container)?;
+        self.repay(&worker.size);
         self.release(container);
         Some(worker)
     }

@@ -9,6 +9,7 @@ mod nodes;
 mod notices;
 mod outputs;
 mod placement;
+mod preemption;
 mod report;
 mod run;
 mod shuffle;
@@ -37,6 +38,7 @@ use self::locality::Locality;
 use self::nodes::{NodeIndex, Nodes};
 use self::notices::Untold;
 use self::outputs::Outputs;
+use self::preemption::Debt;
 use self::report::{Reporting, shorten};
 use self::run::{Ending, Run};
 use self::tasks::Tasks;
@@ -127,6 +129,8 @@ pub struct Job {
     reporting: Reporting,
     /// How many containers others are owed.
     surplus: u32,
+    /// What the ResourceManager will take, unless it is given back.
+    debt: Option<Debt>,
     /// When to look for attempts that hang or straggle.
     next_round: Time,
     /// When a reduce must make room, if maps go on waiting with no container.
@@ -170,6 +174,7 @@ impl Job {
             counters: Default::default(),
             reporting: Reporting::new(),
             surplus: 0,
+            debt: None,
             next_round: STEP,
             yield_at: None,
             speculate_from: Time::ZERO,
@@ -202,7 +207,7 @@ impl Job {
             Event::Cluster(ClusterEvent::Completed(completion)) => self.exited(completion),
             Event::Cluster(ClusterEvent::NodeLost(node)) => self.lose_node(&node),
             Event::Cluster(ClusterEvent::Surplus(count)) => self.surplus = count,
-            Event::Cluster(ClusterEvent::Preemption(_)) => {}
+            Event::Cluster(ClusterEvent::Preemption(warning)) => self.warned(warning),
             Event::Worker(container, event) => self.hear(container, event),
             Event::Tick => {}
         }
@@ -218,6 +223,7 @@ impl Job {
         let deadlines = [
             self.reporting.deadline(),
             self.stderr_deadline(),
+            self.debt.as_ref().map(|debt| debt.due),
             self.yield_at,
             needs_rounds.then_some(self.next_round),
         ];
@@ -234,6 +240,7 @@ impl Job {
     fn advance(&mut self) {
         if !self.is_done() {
             self.make_rounds();
+            self.pay_debt_if_due();
             self.yield_to_starving_maps();
             self.remake_needed_maps();
         }
@@ -342,6 +349,10 @@ impl Job {
     fn release(&mut self, container: ContainerId) {
         self.surplus = self.surplus.saturating_sub(1);
         self.effects.push(Effect::Release(container));
+    }
+
+    fn owes_room(&self) -> bool {
+        self.surplus > 0 || self.debt.is_some()
     }
 
     /// Whether tasks of this kind write the job's output.

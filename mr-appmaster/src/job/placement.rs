@@ -57,6 +57,7 @@ impl Job {
         let want = self.ready().into_keys().find(|want| self.suits(want, worker.node, &worker.size));
         let Some((kind, task)) = want.and_then(|want| Some((want.kind, self.pick(&want, worker.node)?)))
         else {
+            self.repay(&worker.size);
             return self.release(container);
         };
         let distance = self.tasks(kind).waiting.locality.distance(task, self.nodes.place(worker.node));

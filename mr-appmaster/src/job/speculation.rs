@@ -69,7 +69,7 @@ impl Job {
     /// Whether a backup would take nothing from a task that waits, or from another application.
     pub(super) fn may_back_up(&self, kind: Kind) -> bool {
         let has_input = kind == Kind::Map || self.tasks(Kind::Map).are_done();
-        has_input && self.tasks(kind).waiting.is_empty() && self.surplus == 0
+        has_input && self.tasks(kind).waiting.is_empty() && !self.owes_room()
     }
 
     pub(super) fn pause_speculation(&mut self) {
@@ -110,9 +110,13 @@ impl Job {
             stragglers.into_iter().map(|(_, task, node)| (task, node)).collect();
     }
 
+    pub(super) fn is_frozen(&self, run: &Run) -> bool {
+        self.now() - run.heard >= FROZEN_AFTER
+    }
+
     /// How many milliseconds a backup would save, if that is enough.
     fn gain(&self, run: &Run) -> Option<u64> {
-        if self.now() - run.heard >= FROZEN_AFTER {
+        if self.is_frozen(run) {
             return Some(u64::MAX);
         }
         // A new reduce would first have lost maps made again, which is too dear for one that still moves.

@@ -33,7 +33,8 @@ impl Job {
             self.write_off(rival);
             self.kill(rival, "another attempt has finished first");
         }
-        if run.ending.is_some() || self.surplus > 0 {
+        if run.ending.is_some() || self.owes_room() {
+            self.repay(&worker.size);
             self.release(container);
         } else {
             self.employ(container, worker);

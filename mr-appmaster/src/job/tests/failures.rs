@@ -119,7 +119,7 @@ fn a_job_that_waits_for_its_last_failures_stderr_runs_nothing_and_does_not_wait_
 }
 
 #[test]
-fn preemption_costs_no_attempt() {
+fn a_stop_by_the_resourcemanager_costs_no_attempt() {
     let mut cluster = Cluster::new(plan(1, 1));
     for _ in 0..10 {
         let worker = cluster.start(Map, "a");

@@ -4,6 +4,7 @@ mod failures;
 mod locality;
 mod masters;
 mod placement;
+mod preemption;
 mod random;
 mod shuffle;
 mod speculation;

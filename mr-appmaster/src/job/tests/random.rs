@@ -78,8 +78,8 @@ fn work(cluster: &mut Cluster, id: ContainerId, fingerprint: u64) {
 
 fn fault(cluster: &mut Cluster, id: ContainerId, rng: &mut Rng) {
     let container = &cluster.containers[&id];
-    match rng.u32(0..13) {
-        0 => cluster.fail(id, Failed::default()),
+    match rng.u32(0..17) {
+        0 | 14 | 15 => cluster.fail(id, Failed::default()),
         1 => {
             cluster.exit(id, [1, OVER_MEMORY][rng.usize(0..2)]);
             cluster.worker(id, WorkerEvent::Disconnected);
@@ -95,6 +95,7 @@ fn fault(cluster: &mut Cluster, id: ContainerId, rng: &mut Rng) {
             }
         }
         6 => cluster.cluster(ClusterEvent::Surplus(rng.u32(0..3))),
+        13 => cluster.warn(rng.u64(0..3), rng.u32(0..1000)),
         7 => cluster.restart(rng.usize(0..3)),
         8 => cluster.now += Duration::from_secs(rng.u64(1..100)),
         // Every worker is frozen for a while.
