@@ -1,21 +1,24 @@
 //! The records that survive a crash, in sled.
 //!
-//! One tree holds them all, because a batch is atomic only within a tree. The keys are `starts`,
+//! One tree holds them all, because a batch is atomic only within a tree. The keys are `starts`, `writes`,
 //! `node/<name>`, `application/<id>`, `standing/user/<name>` and `standing/node/<name>`. A value is one byte
 //! for the format's version, then protobuf.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, ensure};
 use prost::Message;
 
 use crate::cluster::{ApplicationRecord, Batch, Holder, Snapshot, Standing};
 
 const VERSION: u8 = 1;
 const STARTS: &str = "starts";
+/// How many batches have been written. It is both a key, and a file beside sled's.
+const WRITES: &str = "writes";
 const NODE: &str = "node/";
 const USER_STANDING: &str = "standing/user/";
 const NODE_STANDING: &str = "standing/node/";
@@ -67,6 +70,10 @@ pub struct Store {
     log: File,
     /// sled keeps large pages in files of their own, which it never syncs.
     synced_blobs: BTreeSet<PathBuf>,
+    writes: u64,
+    /// sled takes damage anywhere in its log for a torn end, and drops all after it without a word. This file
+    /// is written after each sync, so a count above the store's own shows that acknowledged writes are gone.
+    tally: File,
 }
 
 impl Store {
@@ -82,7 +89,20 @@ impl Store {
             }
         })?;
         let log = File::open(folder.join("db"))?;
-        let mut store = Self { db, folder: folder.into(), log, synced_blobs: BTreeSet::new() };
+        let tally_path = folder.join(WRITES);
+        let tally = File::options().write(true).create(true).truncate(false).open(&tally_path)?;
+        let count = |bytes: &[u8]| decode::<u64>(bytes).unwrap_or(0);
+        let (writes, acknowledged) =
+            (count(&db.get(WRITES)?.unwrap_or_default()), count(&fs::read(&tally_path)?));
+        ensure!(
+            writes >= acknowledged,
+            "its store is damaged: the last {} of {acknowledged} writes are unreadable, and with them \
+             applications or revocations. Restore {} from a copy, or remove {} to go on without those writes",
+            acknowledged - writes,
+            folder.display(),
+            tally_path.display()
+        );
+        let mut store = Self { db, folder: folder.into(), log, synced_blobs: BTreeSet::new(), writes, tally };
 
         let last: Starts = match store.db.get(STARTS)? {
             Some(value) => {
@@ -93,8 +113,9 @@ impl Store {
         let mut snapshot = store.read(&last)?;
         snapshot.begin_epoch(unix_millis);
         let starts = Starts { epoch: snapshot.epoch, cluster_timestamp: snapshot.cluster_timestamp };
-        store.db.insert(STARTS, encode(&starts))?;
-        store.sync()?;
+        let mut first = sled::Batch::default();
+        first.insert(STARTS, encode(&starts));
+        store.write(first)?;
         if last.epoch == 0 {
             for made in ["conf", ".", "..", "../.."] {
                 File::open(folder.join(made))?.sync_all()?;
@@ -151,8 +172,16 @@ impl Store {
                 None => writes.remove(key.into_bytes()),
             }
         }
-        let committed = self.db.apply_batch(writes).map_err(io::Error::from).and_then(|()| self.sync());
-        committed.with_context(|| format!("cannot write to the store in {}", self.folder.display()))
+        self.write(writes).with_context(|| format!("cannot write to the store in {}", self.folder.display()))
+    }
+
+    fn write(&mut self, mut batch: sled::Batch) -> io::Result<()> {
+        self.writes += 1;
+        let count = encode(&self.writes);
+        batch.insert(WRITES, &*count);
+        self.db.apply_batch(batch)?;
+        self.sync()?;
+        self.tally.write_all_at(&count, 0)
     }
 
     fn sync(&mut self) -> io::Result<()> {

@@ -1,6 +1,6 @@
 //! Applications outlive the ResourceManager's process.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::Write;
 
 use nix::sys::signal::Signal;
@@ -90,4 +90,32 @@ fn a_store_whose_last_write_is_torn_keeps_what_was_acknowledged() {
     log.unwrap().write_all(&[0x5a; 300]).unwrap();
     let _resourcemanager = start_resourcemanager(&sandbox);
     assert_eq!(status(&sandbox, &id)["state"], "ACCEPTED");
+}
+
+#[test]
+fn a_store_that_has_lost_acknowledged_writes_is_not_used_until_the_admin_says_so() {
+    let mut sandbox = Sandbox::new();
+    sandbox.init(1);
+    sandbox.write("in", TEXT);
+    let resourcemanager = start_resourcemanager(&sandbox);
+    let kept = detach(&sandbox, "in", "out");
+    for name in ["to-be-damaged", "after-the-damage"] {
+        let option = format!("-Dmapreduce.job.name={name}");
+        sandbox.run(&["mr", "wordcount", "in", name, "--detach", &option]).succeeds();
+    }
+    resourcemanager.signal(Signal::SIGKILL);
+    resourcemanager.finish();
+    let store = sandbox.path("../cluster/state/resourcemanager/store");
+    let mut log = fs::read(store.join("db")).unwrap();
+    let place = log.windows(13).position(|bytes| bytes == b"to-be-damaged").unwrap();
+    log[place] ^= 1;
+    fs::write(store.join("db"), log).unwrap();
+
+    for _ in 0..2 {
+        let refusal = sandbox.run(&["resourcemanager", "--config", "../cluster/resourcemanager.toml"]);
+        assert_ne!(refusal.says("its store is damaged").says("store/writes").code, Some(0));
+    }
+    fs::remove_file(store.join("writes")).unwrap();
+    let _resourcemanager = start_resourcemanager(&sandbox);
+    assert_eq!(status(&sandbox, &kept)["state"], "ACCEPTED");
 }
