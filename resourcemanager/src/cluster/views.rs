@@ -50,6 +50,10 @@ impl Cluster {
             let tenant = self.scheduler.tenant(id);
             (view.running_containers, view.allocated) = (tenant.containers, Some(tenant.allocated.clone()));
             view.diagnostics = self.why_waiting(application).unwrap_or_default();
+            // A notice that gives the outcome away is held back with it.
+            if let Some(report) = &mut view.report {
+                report.notices.pop_if(|last| record.diagnostics.contains(&**last));
+            }
         }
         Some(view)
     }
