@@ -20,8 +20,8 @@ use crate::scheduler::MASTER_SEQUENCE;
 /// An application may run for years and its tokens are not renewed. They are useless once it has ended,
 /// except for reading its logs.
 const APPLICATION_LIFETIME: Duration = Duration::from_secs(10 * 365 * 86_400);
-/// Grants lapse much sooner, by the ResourceManager's clock; this allows for the node's.
-const GRANT_LIFETIME: Duration = Duration::from_secs(3600);
+/// Grants lapse much sooner, by the ResourceManager's clock; this allows for a node's that is hours ahead.
+const GRANT_LIFETIME: Duration = Duration::from_secs(86_400);
 const LOGS_LIFETIME: Duration = Duration::from_secs(3600);
 
 /// Who makes a call.

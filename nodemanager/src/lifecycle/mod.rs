@@ -18,7 +18,7 @@ use ryarn_proto::{
 use session::{Condition, Session};
 
 /// How long a finished application's late starts are refused: as long as a container token lasts.
-const FINISHED_MEMORY: Duration = Duration::from_secs(3600);
+const FINISHED_MEMORY: Duration = Duration::from_secs(86_400);
 
 /// How often the disk may fail under one application at no cost to it. One that fills the disk by itself
 /// would otherwise be retried for ever.
