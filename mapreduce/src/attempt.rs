@@ -26,10 +26,9 @@ impl Job {
             let fingerprint = (self.sorting_map)(input, buffer, files)?;
             return Ok(Done { fingerprint, ..done(task, String::new())? });
         }
-        let name = part_name('m', number, &task);
-        let mut out = Output::create(&task.job.storage.locate_bytes(part)?, &name, &task)?;
+        let mut out = self.create_part(part, 'm', number, &task)?;
         self.writing_map.as_ref().context("the job needs reducers")?(input, &mut out)?;
-        out.finish(&task, MAP_OUTPUT_RECORDS)?;
+        let name = out.finish(&task, MAP_OUTPUT_RECORDS)?;
         done(task, name)
     }
 
@@ -40,17 +39,16 @@ impl Job {
         let bytes = runs.iter().map(|run| run.extent.length).sum();
         task.count(REDUCE_SHUFFLE_BYTES, bytes);
         task.job.progress.begin(bytes, runs.iter().map(|run| run.extent.records).sum());
-        let name = part_name('r', number, &task);
-        let mut out = Output::create(&task.job.storage.locate_bytes(part)?, &name, &task)?;
+        let mut out = self.create_part(part, 'r', number, &task)?;
         let merge = merge_all(runs, &task.job)?;
         self.reduce.as_ref().context("the job has no reducer")?(&task, merge, &mut out)?;
-        out.finish(&task, REDUCE_OUTPUT_RECORDS)?;
+        let name = out.finish(&task, REDUCE_OUTPUT_RECORDS)?;
         done(task, name)
     }
-}
 
-fn part_name(kind: char, number: u32, task: &Task) -> String {
-    format!("part-{kind}-{number:05}{}", task.job.tuning.output_codec.map_or("", |codec| codec.suffix()))
+    fn create_part(&self, staged: &[u8], kind: char, number: u32, task: &Task) -> Result<Output> {
+        Output::create(&task.job.storage.locate_bytes(staged)?, (self.part_style)(task)?, kind, number, task)
+    }
 }
 
 fn done(task: Task, part_name: String) -> Result<Done> {

@@ -27,6 +27,9 @@ pub enum Command {
     Terasort(Files),
     /// Check that terasort's output is in order, and write its checksum
     Teravalidate(Files),
+    /// Run a job whose mapper and reducer are commands, with the flags of Hadoop Streaming
+    #[command(disable_help_flag = true)]
+    Streaming(Streaming),
     /// Run a job program written in Rust
     Exec(Exec),
 }
@@ -60,6 +63,14 @@ pub struct Teragen {
     out: OsString,
     #[command(flatten)]
     options: JobOptions,
+}
+
+/// The arguments of `streaming`, which has a parser of its own.
+#[derive(Args, Debug)]
+pub struct Streaming {
+    /// `-help` lists them
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    flags: Vec<OsString>,
 }
 
 /// The arguments of `exec`.
@@ -96,6 +107,9 @@ pub fn run(command: Command, cluster: impl FnOnce() -> Result<Cluster, Error>) -
         }
         Command::Teragen(Teragen { rows, out, options }) => driver(cluster, options, Vec::new())
             .exit_with(|driver| driver.run(tera::GENERATE, Request::rows(rows), out).map(drop)),
+        Command::Streaming(Streaming { flags }) => {
+            crate::streaming::run(flags, Vec::new(), cluster, None).into()
+        }
         Command::Exec(Exec { command, options }) => cluster()
             .and_then(|cluster| exec(&command[0], &options, &command[1..], &cluster))
             .unwrap_or_else(|error| fail(&error)),

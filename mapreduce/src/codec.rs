@@ -5,6 +5,8 @@ use std::str::FromStr;
 
 use ryarn_storage::Writer;
 
+const PACKAGE: &str = "org.apache.hadoop.io.compress.";
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Codec {
     Gzip,
@@ -22,6 +24,17 @@ impl Codec {
             Self::Bzip2 => ".bz2",
             Self::Zstd => ".zst",
         }
+    }
+
+    /// Hadoop's name for it.
+    pub fn class(self) -> String {
+        let name = match self {
+            Self::Gzip => "Gzip",
+            Self::Deflate => "Default",
+            Self::Bzip2 => "BZip2",
+            Self::Zstd => "ZStandard",
+        };
+        format!("{PACKAGE}{name}Codec")
     }
 
     /// Reads all the concatenated members of `input`.
@@ -53,7 +66,7 @@ impl FromStr for Codec {
     type Err = &'static str;
 
     fn from_str(name: &str) -> Result<Self, Self::Err> {
-        let name = name.trim_start_matches("org.apache.hadoop.io.compress.").to_lowercase();
+        let name = name.trim_start_matches(PACKAGE).to_lowercase();
         match name.trim_end_matches("codec") {
             "gzip" => Ok(Self::Gzip),
             "default" | "deflate" => Ok(Self::Deflate),
@@ -61,6 +74,42 @@ impl FromStr for Codec {
             "zstd" | "zstandard" => Ok(Self::Zstd),
             _ => Err("ryarn has no such codec; give gzip, deflate, bzip2 or zstd"),
         }
+    }
+}
+
+/// Compresses many small pieces, each by itself.
+pub(crate) struct Compressor {
+    codec: Codec,
+    /// Kept, since making one takes longer than compressing a short piece.
+    zlib: flate2::Compress,
+    compressed: Vec<u8>,
+}
+
+impl Compressor {
+    pub fn new(codec: Codec) -> Self {
+        Self { codec, zlib: flate2::Compress::new(Default::default(), true), compressed: Vec::new() }
+    }
+
+    pub fn compress(&mut self, mut bytes: &[u8]) -> io::Result<&[u8]> {
+        let out = &mut self.compressed;
+        out.clear();
+        match self.codec {
+            Codec::Gzip => _ = flate2::bufread::GzEncoder::new(bytes, Default::default()).read_to_end(out)?,
+            Codec::Bzip2 => {
+                _ = bzip2::bufread::BzEncoder::new(bytes, bzip2::Compression::best()).read_to_end(out)?
+            }
+            Codec::Zstd => zstd::stream::copy_encode(&mut bytes, &mut *out, zstd::DEFAULT_COMPRESSION_LEVEL)?,
+            Codec::Deflate => {
+                self.zlib.reset();
+                let mut status = flate2::Status::Ok;
+                while status != flate2::Status::StreamEnd {
+                    out.reserve(bytes.len() / 2 + 64);
+                    let rest = &bytes[self.zlib.total_in() as usize..];
+                    status = self.zlib.compress_vec(rest, out, flate2::FlushCompress::Finish)?;
+                }
+            }
+        }
+        Ok(out)
     }
 }
 

@@ -2,15 +2,21 @@
 //! job once per task and not once per record.
 
 use anyhow::Result;
+use ryarn_storage::Storage;
 
-use crate::client::Sampler;
+use crate::client::{InputFile, Sampler};
 use crate::engine::{Collector, CombineTable, Combiner, MapFiles, Merge, NoFold, SortBuffer};
 use crate::failure::contain;
 use crate::input::{InputFormat, Lines, MapInput};
+use crate::output::PartStyle;
 use crate::reducer::reduce_all;
+use crate::settings::Tuning;
+use crate::wire::Split;
 use crate::{Datum, Emit, Mapper, Output, Reducer, Settings, Task};
 
 type NewFormat = dyn Fn(&Settings) -> Result<Box<dyn InputFormat>> + Send + Sync;
+/// May add to the settings.
+type OwnSplits = fn(Vec<InputFile>, &Storage, &mut Settings, &Tuning) -> Result<Vec<Split>>;
 /// Returns the fingerprint of the map's output.
 type SortingMap = dyn Fn(MapInput, &mut SortBuffer, &MapFiles) -> Result<u64> + Send + Sync;
 type WritingMap = dyn Fn(MapInput, &mut Output) -> Result<()> + Send + Sync;
@@ -21,12 +27,15 @@ type Reduce = dyn Fn(&Task, Merge, &mut Output) -> Result<()> + Send + Sync;
 pub struct Job {
     pub(crate) name: &'static str,
     pub(crate) new_format: Box<NewFormat>,
+    /// Set for a job that divides its files by a rule of its own.
+    pub(crate) own_splits: Option<OwnSplits>,
     pub(crate) sorting_map: Box<SortingMap>,
     pub(crate) writing_map: Option<Box<WritingMap>>,
     /// Set for a total order.
     pub(crate) sampling_map: Option<Box<SamplingMap>>,
     pub(crate) reduce: Option<Box<Reduce>>,
     pub(crate) combines: bool,
+    pub(crate) part_style: fn(&Task) -> Result<PartStyle>,
 }
 
 /// A job that has its mapper, and still needs [`reduce`](Self::reduce) or [`map_only`](Self::map_only).
@@ -47,10 +56,14 @@ impl Job {
                 input.feed(new_mapper, &mut collector)?;
                 collector.finish()
             }),
+            own_splits: None,
             writing_map: None,
             sampling_map: None,
             reduce: None,
             combines: false,
+            part_style: |task| {
+                Ok(PartStyle { names_kind: true, codec: task.job.tuning.output_codec, is_lazy: false })
+            },
         };
         JobBuilder { job, new_mapper }
     }

@@ -44,6 +44,8 @@ mod program;
 mod progress;
 mod reducer;
 mod settings;
+#[doc(hidden)]
+pub mod streaming;
 mod task;
 #[cfg(test)]
 mod tests;

@@ -22,7 +22,7 @@ const MASTER_MEMORY: &str = "yarn.app.mapreduce.am.resource.mb";
 const MASTER_ATTEMPTS: &str = "mapreduce.am.max-attempts";
 const MAP_ATTEMPTS: &str = "mapreduce.map.maxattempts";
 const REDUCE_ATTEMPTS: &str = "mapreduce.reduce.maxattempts";
-const TASK_TIMEOUT: &str = "mapreduce.task.timeout";
+pub(crate) const TASK_TIMEOUT: &str = "mapreduce.task.timeout";
 const NODE_FAILURES: &str = "mapreduce.job.maxtaskfailures.per.tracker";
 const SPECULATE_MAPS: &str = "mapreduce.map.speculative";
 const SPECULATE_REDUCES: &str = "mapreduce.reduce.speculative";
@@ -95,6 +95,14 @@ impl Settings {
         self.0.insert(current_name(key).into(), value.to_string());
     }
 
+    pub(crate) fn unset(&mut self, key: &str) {
+        self.0.remove(current_name(key));
+    }
+
+    pub(crate) fn older_names(key: &str) -> &'static [&'static str] {
+        KNOWN.iter().find(|(name, _)| *name == key).map_or(&[], |(_, older)| older)
+    }
+
     /// A setting as it was written.
     pub fn text(&self, key: &str) -> Option<&str> {
         self.0.get(current_name(key)).map(String::as_str)
@@ -120,7 +128,7 @@ impl Settings {
         self.text(key).map(parse).transpose()
     }
 
-    fn flag(&self, key: &str, default: bool) -> Result<bool> {
+    pub(crate) fn flag(&self, key: &str, default: bool) -> Result<bool> {
         let Some(text) = self.text(key) else { return Ok(default) };
         text.trim().to_lowercase().parse().map_err(|_| anyhow!("-D {key}={text}: give true or false"))
     }

@@ -13,7 +13,7 @@ use crate::progress::Progress;
 use crate::settings::{Settings, Tuning};
 use crate::wire::{MAX_COUNTERS, TaskPlan};
 
-const MAX_COUNTER_NAME: usize = 256;
+pub(crate) const MAX_COUNTER_NAME: usize = 256;
 
 /// What all tasks of a job share.
 pub(crate) struct JobContext {
@@ -62,12 +62,18 @@ impl JobContext {
 /// The task that a mapper or a reducer is made for.
 pub struct Task {
     pub(crate) job: Arc<JobContext>,
+    /// In Hadoop's form. Empty outside a container.
+    pub(crate) attempt: String,
     counters: RefCell<BTreeMap<(String, String), Counter>>,
 }
 
 impl Task {
     pub(crate) fn new(job: Arc<JobContext>) -> Self {
-        Self { job, counters: RefCell::default() }
+        Self::of_attempt(job, String::new())
+    }
+
+    pub(crate) fn of_attempt(job: Arc<JobContext>, attempt: String) -> Self {
+        Self { job, attempt, counters: RefCell::default() }
     }
 
     /// The job's settings.

@@ -18,7 +18,7 @@ mod url;
 pub use location::Location;
 pub use parallel::in_parallel;
 pub use publish::{publish_folder, sync_folder};
-pub use site::read_configuration;
+pub use site::{expand, read_configuration};
 pub use status::{Block, Kind, Status, Version};
 pub use storage::{SECRET, Storage, is_secret};
 pub use store::{CHANGED, Reader, Sink, Source, Writer, is_store_failure};

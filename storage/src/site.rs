@@ -81,7 +81,7 @@ fn field(property: Node, name: &str) -> Option<String> {
 }
 
 /// Replaces each `${name}` that `look_up` knows.
-pub(crate) fn expand(value: &str, look_up: impl Fn(&str) -> Option<String>) -> String {
+pub fn expand(value: &str, look_up: impl Fn(&str) -> Option<String>) -> String {
     let mut value = value.to_owned();
     for _ in 0..MAX_SUBSTITUTIONS {
         let known = value.match_indices("${").find_map(|(start, _)| {

@@ -1,4 +1,4 @@
-//! The jobs that come with ryarn. They use only what any job can.
+//! The jobs that come with ryarn. All but Streaming use only what any job can.
 
 pub mod grep;
 mod java_pattern;
@@ -17,5 +17,6 @@ pub fn jobs() -> Vec<Job> {
         tera::generate(),
         tera::sort(),
         tera::check(),
+        crate::streaming::job(),
     ]
 }

@@ -1,18 +1,17 @@
 //! The part of a program that runs on the submitter's machine.
 
 use std::ffi::{OsStr, OsString};
-use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
-use ryarn_client::{Client, Cluster, Error, Interrupts, note};
+use ryarn_client::{Client, Cluster, Error, Interrupts};
 use ryarn_storage::Storage;
 use tokio::runtime::Runtime;
 
 use super::staging::{FreePlace, Hidden};
 use super::submit::{Shipped, submit};
-use super::{JobOptions, Planned, Programs, Request};
+use super::{Console, Event, JobOptions, Planned, Programs, Request};
 use crate::{Counters, Job};
 
 type FindCluster<'a> = Box<dyn FnOnce() -> Result<Cluster, Error> + 'a>;
@@ -25,7 +24,8 @@ pub struct Driver<'a> {
     programs: Programs,
     find_cluster: Option<FindCluster<'a>>,
     session: Option<Session>,
-    submitted: bool,
+    pub(crate) console: Console<'a>,
+    pub(crate) submitted: bool,
     has_intermediates: bool,
 }
 
@@ -64,6 +64,7 @@ impl<'a> Driver<'a> {
             programs,
             find_cluster,
             session: None,
+            console: Console::default(),
             submitted: false,
             has_intermediates: false,
         }
@@ -72,7 +73,7 @@ impl<'a> Driver<'a> {
     /// Runs `drive`, and shows its error, which is a refusal if no job had been submitted.
     pub(crate) fn exit_with(mut self, drive: impl FnOnce(&mut Self) -> Result<()>) -> ExitCode {
         let Err(error) = drive(&mut self) else { return ExitCode::SUCCESS };
-        note(&format!("error: {error:#}"));
+        self.console.tell(Event::Error(&format!("{error:#}")));
         let otherwise = if self.submitted { Error::Failed } else { Error::Refused };
         error.downcast().unwrap_or_else(|_| otherwise(String::new())).exit_code()
     }
@@ -118,13 +119,14 @@ impl<'a> Driver<'a> {
         let name = job.name;
 
         if let Some(find_cluster) = self.find_cluster.take() {
-            self.session = Some(Session::open(&self.programs, find_cluster, detach)?);
+            self.session = Some(Session::open(&self.programs, find_cluster, detach, &mut self.console)?);
         }
         let Session { shipped, client, runtime, embedded } =
             self.session.as_ref().context("the cluster is not usable")?;
         if !self.submitted {
             for (key, known) in planned.settings.near_misses() {
-                note(&format!("warning: ryarn does not read -D {key}; did you mean {known}?"));
+                self.console
+                    .tell(Event::Warning(&format!("ryarn does not read -D {key}; did you mean {known}?")));
             }
         }
         let mut interrupts = early_interrupts.unwrap_or_else(Interrupts::listen)?;
@@ -140,14 +142,14 @@ impl<'a> Driver<'a> {
         // From here on, the application removes it.
         staging.is_kept = true;
         self.submitted = true;
-        note(&format!("Submitted {name} as {id}: {summary}."));
+        self.console.tell(Event::Submitted { id, name, summary: &summary });
 
         let mut counters = Counters::default();
         if detach {
-            writeln!(std::io::stdout(), "{id}")?;
+            self.console.tell(Event::Detached(id));
         } else {
             let application =
-                runtime.block_on(client.follow(id, Some(&mut interrupts))).inspect_err(|error| {
+                runtime.block_on(self.console.follow(client, id, &mut interrupts)).inspect_err(|error| {
                     // A full disk, or the death of an embedded cluster, may have stopped its clean-up.
                     staging.is_kept = !(matches!(error, Error::Failed(_)) || *embedded);
                 })?;
@@ -158,7 +160,12 @@ impl<'a> Driver<'a> {
 }
 
 impl Session {
-    fn open(programs: &Programs, find_cluster: FindCluster, detach: bool) -> Result<Self> {
+    fn open(
+        programs: &Programs,
+        find_cluster: FindCluster,
+        detach: bool,
+        console: &mut Console,
+    ) -> Result<Self> {
         // An embedded cluster is starting meanwhile.
         let shipped = programs.ship()?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -167,7 +174,7 @@ impl Session {
             !(detach && cluster.embedded),
             "--detach needs a cluster that outlives the command; make one with `ryarn init` and `ryarn up`"
         );
-        note(&format!("Using {}.", cluster.description));
+        console.tell(Event::Note(&format!("Using {}.", cluster.description)));
         let client = runtime.block_on(async { Client::open(&cluster.config_path) })?;
         let client = if cluster.embedded { client.without_patience() } else { client };
         Ok(Self { shipped, client, runtime, embedded: cluster.embedded })

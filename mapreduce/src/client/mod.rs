@@ -1,5 +1,6 @@
 //! What happens on the submitter's machine: checking, planning and submitting a job.
 
+mod console;
 mod driver;
 mod options;
 mod plan;
@@ -9,9 +10,12 @@ mod splits;
 mod staging;
 mod submit;
 
+pub(crate) use console::Console;
+pub use console::Event;
 pub use driver::{Driver, Intermediate};
 pub(crate) use options::JobOptions;
 pub(crate) use plan::Planned;
 pub use request::Request;
 pub(crate) use sample::Sampler;
+pub(crate) use splits::{FILES_LOOKED_INTO, InputFile};
 pub(crate) use submit::Programs;

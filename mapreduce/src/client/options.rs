@@ -31,6 +31,11 @@ fn parse_setting(text: &str) -> Result<(String, String), &'static str> {
 }
 
 impl JobOptions {
+    /// For a command line that has made settings of the other options.
+    pub fn detaching(detach: bool) -> Self {
+        Self { detach, ..Self::default() }
+    }
+
     /// Takes the options out of a program's arguments, and leaves the program its own, whatever they are.
     pub fn extract(
         mut arguments: impl Iterator<Item = OsString>,

@@ -60,7 +60,11 @@ impl Planned {
                     counted(sum(|file| file.whole.length), "byte"),
                     counted(files.len() as u64, "file")
                 );
-                (splits::split_files(&files, &tuning, job.combines)?, probes, reducers, input)
+                let splits = match job.own_splits {
+                    Some(split) => split(files, &storage, &mut settings, &tuning)?,
+                    None => splits::split_files(&files, &tuning, job.combines)?,
+                };
+                (splits, probes, reducers, input)
             }
             Source::Rows(rows) => {
                 let reducers = reducers(job, &tuning, rows.saturating_mul(ROW_BYTES))?;

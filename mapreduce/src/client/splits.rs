@@ -21,10 +21,12 @@ const OPEN_COST: u64 = 16 << 10;
 const ASSUMED_COMPRESSION: u64 = 4;
 const ROWS_PER_MAP: u64 = 2_500_000;
 /// Past this many files, small ones are first looked into by their task, which then refuses them.
-const FILES_LOOKED_INTO: usize = 2000;
+pub(crate) const FILES_LOOKED_INTO: usize = 2000;
 
-pub(super) struct InputFile {
+pub(crate) struct InputFile {
     pub whole: Piece,
+    /// On HDFS.
+    pub block_size: Option<u64>,
     pub splittable: bool,
     /// An estimate of its bytes once decompressed.
     pub weight: u64,
@@ -51,6 +53,7 @@ pub(super) fn survey(
             let expansion = if matches!(packing, Packing::Compressed(_)) { ASSUMED_COMPRESSION } else { 1 };
             anyhow::Ok(InputFile {
                 splittable: look_into && packing == Packing::None && may_split,
+                block_size: file.block_size,
                 weight: length.saturating_mul(expansion),
                 whole: Piece {
                     path: file.location.to_bytes(),
@@ -139,6 +142,7 @@ mod tests {
     fn shapes(files: &[(u64, bool)]) -> Vec<Vec<u64>> {
         let file = |&(length, splittable): &(u64, bool)| InputFile {
             whole: Piece { length, ..Piece::default() },
+            block_size: None,
             splittable,
             weight: length,
         };

@@ -17,7 +17,7 @@ use crate::counters::{MAP_OUTPUT_BYTES, MAP_OUTPUT_RECORDS, Standard};
 use crate::failure::Latch;
 use crate::{Datum, Emit, Mapper, Task, permanent};
 
-const INDEX_BATCH_BYTES: usize = 16 << 10;
+pub(super) const INDEX_BATCH_BYTES: usize = 16 << 10;
 
 type Spill<F> = JoinHandle<Result<(Spiller<F>, SortBuffer)>>;
 
@@ -83,7 +83,7 @@ impl<'a, F: Fold> Collector<'a, F> {
     }
 
     #[inline]
-    pub(super) fn push(
+    pub fn push(
         &mut self,
         key: impl FnOnce(&mut Vec<u8>) -> u16,
         value: impl FnOnce(&mut Vec<u8>),
@@ -145,7 +145,7 @@ impl<'a, F: Fold> Collector<'a, F> {
 
     /// Writes the map's output, and counts the records that were pushed as `records`, and their bytes as
     /// `bytes`. Returns the output's fingerprint.
-    pub(super) fn write_output(mut self, records: Standard, bytes: Option<Standard>) -> Result<u64> {
+    pub fn write_output(mut self, records: Standard, bytes: Option<Standard>) -> Result<u64> {
         self.latch.check()?;
         self.index()?;
         let fingerprint = self.await_spill()?.finish(&mut self.buffer, self.files, self.task)?;

@@ -73,7 +73,7 @@ impl Merge {
     }
 
     #[inline]
-    pub(super) fn value(&self) -> &[u8] {
+    pub fn value(&self) -> &[u8] {
         self.readers[run_in(self.winner)].value()
     }
 

@@ -145,7 +145,7 @@ impl SortBuffer {
 
 /// Records in order of partition and key.
 #[derive(Clone, Copy)]
-pub(super) struct Sorted<'a> {
+pub(crate) struct Sorted<'a> {
     records: &'a [u8],
     entries: &'a [Entry],
 }

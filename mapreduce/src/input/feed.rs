@@ -80,32 +80,51 @@ pub(crate) struct MapInput<'a> {
 
 impl MapInput<'_> {
     pub fn feed<M: Mapper>(self, new_mapper: fn(&Task) -> Result<M>, out: &mut impl Emit<M>) -> Result<()> {
-        let task = self.task;
+        self.begin();
+        let mut mapper = contain(|| new_mapper(self.task))?;
+        for rows in self.pieces.iter().filter(|piece| piece.path.is_empty()) {
+            self.task.count(MAP_INPUT_RECORDS, self.feed_rows(&mut mapper, rows, out)?);
+        }
+        self.read_files(|batch, origin, stored| self.feed_batch(&mut mapper, batch, origin, stored, out))?;
+        contain(|| mapper.finish(out)).context("after the last record")
+    }
+
+    /// For a job that takes many records at a time.
+    pub fn read_batches(self, mut take: impl FnMut(Batch) -> Result<()>) -> Result<()> {
+        self.begin();
+        self.read_files(|batch, _, stored| {
+            take(batch)?;
+            self.task.job.progress.reach(stored.end.wrapping_mul(STEPS_PER_BYTE));
+            Ok(())
+        })
+    }
+
+    fn begin(self) {
         let size = self.pieces.iter().fold(0u64, |size, piece| size.saturating_add(piece.length));
-        task.job.progress.begin(size, size.saturating_mul(STEPS_PER_BYTE));
-        let mut mapper = contain(|| new_mapper(task))?;
+        self.task.job.progress.begin(size, size.saturating_mul(STEPS_PER_BYTE));
+    }
+
+    /// `take` also gets the part of the split, as it is stored, that each batch stands for.
+    fn read_files(self, mut take: impl FnMut(Batch, &Origin, Range<u64>) -> Result<()>) -> Result<()> {
+        let task = self.task;
         let mut reader = PieceReader::new(self.format, &task.job);
         let (mut records, mut bytes) = (0, 0);
         let mut sources = Sources::new(&task.job.storage, self.format.splitting(), self.pieces);
-        for piece in self.pieces {
+        for piece in self.pieces.iter().filter(|piece| !piece.path.is_empty()) {
             let path = Path::new(OsStr::from_bytes(&piece.path));
-            if piece.path.is_empty() {
-                records += self.feed_rows(&mut mapper, piece, out)?;
-                continue;
-            }
             let mut reached = bytes;
             let Some(opened) = sources.next().transpose()? else { break };
             reader.read(path, piece, opened, |batch| {
                 let from = std::mem::replace(&mut reached, bytes + batch.stored_bytes.min(piece.length));
                 records += batch.records.len() as u64;
                 let origin = Origin { path, input: piece.input as usize, first_offset: batch.first_offset };
-                self.feed_batch(&mut mapper, batch, &origin, from..reached, out)
+                take(batch, &origin, from..reached)
             })?;
             bytes += piece.length;
         }
         task.count(MAP_INPUT_RECORDS, records);
         task.count(BYTES_READ, bytes);
-        contain(|| mapper.finish(out)).context("after the last record")
+        Ok(())
     }
 
     fn feed_rows<M: Mapper>(self, mapper: &mut M, piece: &Piece, out: &mut impl Emit<M>) -> Result<u64> {
@@ -123,7 +142,6 @@ impl MapInput<'_> {
         .with_context(|| format!("mapping row {row}"))
     }
 
-    /// `stored` is the part of the split, as it is stored, that the batch stands for.
     fn feed_batch<M: Mapper>(
         self,
         mapper: &mut M,

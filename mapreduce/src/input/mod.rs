@@ -10,4 +10,5 @@ pub(crate) use feed::MapInput;
 pub use feed::Record;
 pub use format::{BinaryRecords, FixedLength, InputFormat, Lines, Splitting};
 pub(crate) use packing::Packing;
-pub(crate) use reader::too_large;
+pub(crate) use reader::{Batch, damaged, too_large};
+pub(crate) use sources::lost;

@@ -4,7 +4,7 @@ use std::io::{self, Read};
 use std::ops::Range;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use encoding_rs::Encoding;
 use ryarn_storage::Status;
 
@@ -87,6 +87,10 @@ impl Packing {
             })
         };
         if let Some((name, ..)) = by_mark.or_else(by_suffix) {
+            ensure!(
+                *name != "SequenceFile",
+                "it is a SequenceFile; read it with `ryarn mr streaming -inputformat SequenceFileAsTextInputFormat`"
+            );
             bail!(
                 "it is in the {name} format; convert it to UTF-8 text, plain or in gzip, deflate, bzip2 or zstd"
             );

@@ -25,7 +25,7 @@ const BATCH_BYTES: usize = 128 << 10;
 const UTF8_MARK: &[u8] = b"\xef\xbb\xbf";
 
 /// Whole records, and where they lie.
-pub(super) struct Batch<'a> {
+pub(crate) struct Batch<'a> {
     pub data: &'a mut [u8],
     pub records: &'a [Range<usize>],
     /// The offset of `data` in the file, after any decompression.
@@ -177,7 +177,7 @@ fn unpack<'a>(path: &Path, file: Counted<'a>, is_text: bool) -> Result<Box<dyn R
 }
 
 /// A store may work the next time; a fault in the data will not go away.
-fn damaged(path: &Path, offset: u64, error: Error) -> Error {
+pub(crate) fn damaged(path: &Path, offset: u64, error: Error) -> Error {
     let place = format!("cannot read {} at offset {offset}", path.display());
     match error.downcast_ref::<io::Error>() {
         Some(cause) if is_store_failure(cause) => lost(path, cause).unwrap_or_else(|| error.context(place)),

@@ -81,7 +81,7 @@ pub(super) fn check_unchanged(file: &Reader, path: &Path) -> Result<()> {
 }
 
 /// The failure to report if `error` says that the file is not the one that the client saw.
-pub(super) fn lost(path: &Path, error: &io::Error) -> Option<Error> {
+pub(crate) fn lost(path: &Path, error: &io::Error) -> Option<Error> {
     let shown = path.display();
     Some(permanent(match (error.kind(), path.is_absolute()) {
         (ErrorKind::NotFound, true) => {

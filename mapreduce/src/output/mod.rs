@@ -5,3 +5,4 @@ mod part;
 
 pub use format::{Binary, OutputFormat, Raw, Text, TextField};
 pub use part::Output;
+pub(crate) use part::PartStyle;

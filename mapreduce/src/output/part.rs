@@ -9,7 +9,7 @@ use anyhow::{Result, anyhow};
 use ryarn_storage::{Location, failed_to};
 
 use super::OutputFormat;
-use crate::codec::Encoder;
+use crate::codec::{Codec, Encoder};
 use crate::counters::{BYTES_WRITTEN, Standard};
 use crate::failure::Latch;
 use crate::progress::Progress;
@@ -18,9 +18,20 @@ use crate::{Task, permanent};
 
 const BUFFER_BYTES: usize = 64 << 10;
 
+/// How a job's parts are named and stored.
+pub(crate) struct PartStyle {
+    /// `part-r-00000`, rather than `part-00000`.
+    pub names_kind: bool,
+    pub codec: Option<Codec>,
+    /// Whether a task without records leaves no part.
+    pub is_lazy: bool,
+}
+
 /// Where a task writes its records.
 pub struct Output {
     path: PathBuf,
+    name: String,
+    is_lazy: bool,
     sink: Box<dyn Encoder>,
     buffer: Vec<u8>,
     separator: Rc<[u8]>,
@@ -31,21 +42,31 @@ pub struct Output {
 }
 
 impl Output {
-    /// Starts the file `staged`, which will be called `name` in the output if this attempt wins.
-    pub(crate) fn create(staged: &Location, name: &str, task: &Task) -> Result<Self> {
-        let target = task.job.storage.locate_bytes(&task.job.output)?.join(name);
+    /// Starts the file `staged`, which will be a part of the output if this attempt wins. `kind` is `m` or `r`.
+    pub(crate) fn create(
+        staged: &Location,
+        style: PartStyle,
+        kind: char,
+        number: u32,
+        task: &Task,
+    ) -> Result<Self> {
+        let kind = if style.names_kind { format!("{kind}-") } else { String::new() };
+        let name = format!("part-{kind}{number:05}{}", style.codec.map_or("", Codec::suffix));
+        let target = task.job.storage.locate_bytes(&task.job.output)?.join(&name);
         let file = staged.create_staged(&target).map_err(|error| match error.kind() {
             io::ErrorKind::NotFound if staged.local_path().is_some() => permanent(anyhow!(
                 "this node does not see the folder of {staged}; write to a mount that all nodes share"
             )),
             _ => error.into(),
         })?;
-        let sink = match task.job.tuning.output_codec {
+        let sink = match style.codec {
             Some(codec) => codec.encoder(file)?,
             None => Box::new(file),
         };
         Ok(Self {
             path: staged.url(),
+            name,
+            is_lazy: style.is_lazy,
             sink,
             buffer: Vec::with_capacity(BUFFER_BYTES),
             separator: task.settings().text(SEPARATOR).unwrap_or("\t").as_bytes().into(),
@@ -94,16 +115,20 @@ impl Output {
         Ok(())
     }
 
-    /// Makes the part durable, and counts its records as `counter`.
-    pub(crate) fn finish(mut self, task: &Task, counter: Standard) -> Result<()> {
+    /// Makes the part durable, and counts its records as `counter`. Returns its name, which is empty if it is
+    /// left out.
+    pub(crate) fn finish(mut self, task: &Task, counter: Standard) -> Result<String> {
         self.latch.check()?;
+        task.count(counter, self.records);
+        if self.is_lazy && self.records == 0 {
+            return Ok(String::new());
+        }
         let file = self.sink.write_all(&self.buffer).and_then(|()| self.sink.end());
         task.count(
             BYTES_WRITTEN,
             file.and_then(|file| file.finish()).map_err(failed_to("write", &self.path))?,
         );
-        task.count(counter, self.records);
-        Ok(())
+        Ok(self.name)
     }
 }
 

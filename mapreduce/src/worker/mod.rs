@@ -206,7 +206,14 @@ impl Worker {
                 self.shuffle.release_memory();
                 let files = MapFiles::new(&self.shared, &attempt);
                 let map = move || {
-                    let done = job.run_map(Task::new(context), number, &split, &mut buffer, &files, &part);
+                    let done = job.run_map(
+                        Task::of_attempt(context, attempt),
+                        number,
+                        &split,
+                        &mut buffer,
+                        &files,
+                        &part,
+                    );
                     done.map(|done| (done, buffer))
                 };
                 let done;
@@ -217,7 +224,7 @@ impl Worker {
                 drop(buffer);
                 let gathered = self.shuffle.gather(number, maps, orders, outbox).await?;
                 let reduce = move || {
-                    let task = Task::new(context);
+                    let task = Task::of_attempt(context, attempt);
                     task.count(SHUFFLED_IN_PLACE, gathered.bytes_in_place);
                     task.count(SHUFFLED_OVER_NETWORK, gathered.bytes_fetched);
                     job.run_reduce(task, number, gathered.runs, &part)
@@ -236,8 +243,9 @@ impl Worker {
     }
 }
 
-/// The process's CPU time in milliseconds, and its peak resident bytes.
+/// The CPU time in milliseconds of the process and its ended children, and the peak resident bytes of any one.
 fn usage() -> Result<(i64, i64)> {
-    let usage = getrusage(UsageWho::RUSAGE_SELF)?;
-    Ok(((usage.user_time() + usage.system_time()).num_milliseconds(), usage.max_rss() * 1024))
+    let (own, children) = (getrusage(UsageWho::RUSAGE_SELF)?, getrusage(UsageWho::RUSAGE_CHILDREN)?);
+    let time = own.user_time() + own.system_time() + children.user_time() + children.system_time();
+    Ok((time.num_milliseconds(), own.max_rss().max(children.max_rss()) * 1024))
 }

@@ -1,0 +1,71 @@
+//! The files, folders and archives that a command line sends to each task.
+
+use std::io;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use ryarn_storage::{Kind, Status, Storage};
+
+use crate::Request;
+
+const ARCHIVES: [&str; 5] = [".zip", ".jar", ".tar", ".tar.gz", ".tgz"];
+/// Far deeper than real folders, and an end to a link that leads back.
+const DEEPEST_FOLDER: usize = 32;
+
+#[derive(PartialEq)]
+pub(super) struct Shipped {
+    /// In a task's folder.
+    pub name: String,
+    /// A URL, or a path on the client.
+    pub location: String,
+    pub is_archive: bool,
+}
+
+impl Shipped {
+    /// `values` gives a flag's values.
+    pub fn read<'a>(values: impl Fn(&'static str) -> Vec<&'a str>) -> Result<Vec<Self>> {
+        let mut all = Vec::new();
+        for flag in ["files", "file", "cacheFile", "archives", "cacheArchive"] {
+            let is_url = flag != "file";
+            for written in values(flag).into_iter().flat_map(|list| list.split(|c| is_url && c == ',')) {
+                let decode = |text| match is_url {
+                    true => percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned(),
+                    false => text.to_owned(),
+                };
+                let (location, name) = written.split_once('#').filter(|_| is_url).unwrap_or((written, ""));
+                let (location, name) = (decode(location), decode(name));
+                let own_name = Path::new(&location).file_name().map(|name| name.display().to_string());
+                let name = Some(name).filter(|name| !name.is_empty()).or(own_name);
+                let name = name.with_context(|| format!("-{flag} {written:?} names no file"))?;
+                // As in Hadoop, what has no archive's suffix is shipped as it is.
+                let is_archive = flag.contains("rchive")
+                    && ARCHIVES.iter().any(|end| location.to_lowercase().ends_with(end));
+                let file = Self { name, location, is_archive };
+                if !all.contains(&file) {
+                    all.push(file);
+                }
+            }
+        }
+        Ok(all)
+    }
+
+    pub fn add_to(&self, request: Request, storage: &Storage) -> Result<Request> {
+        let status = storage.locate(&self.location).and_then(|location| location.status());
+        let status = status.with_context(|| format!("cannot ship {}", self.location))?;
+        if self.is_archive {
+            return Ok(request.side_archive(&self.name, status.location.url()));
+        }
+        add_all(request, &self.name, status, 0).with_context(|| format!("cannot ship {}", self.location))
+    }
+}
+
+fn add_all(request: Request, name: &str, status: Status, depth: usize) -> Result<Request> {
+    if status.kind != Kind::Folder {
+        return Ok(request.side_file(name, status.location.url()));
+    }
+    ensure!(depth < DEEPEST_FOLDER, "its folders are over {DEEPEST_FOLDER} deep; a link may lead back");
+    status.location.list()?.into_iter().try_fold(request, |request, inner| {
+        let own_name = inner.location.name().to_str().ok_or(io::Error::other("a name in it is not UTF-8"))?;
+        add_all(request, &format!("{name}/{own_name}"), inner.clone(), depth + 1)
+    })
+}
