@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use ryarn_client::{Error, commands, note};
+use ryarn_client::{Cluster, Error, commands, note};
 
 use crate::embedded::Embedded;
 
@@ -21,7 +21,7 @@ use crate::embedded::Embedded;
 #[derive(Parser)]
 #[command(
     version,
-    after_help = "With no cluster configured, `mr` runs its job on an embedded one:\n  \
+    after_help = "With no cluster configured, `mr` and `run` use an embedded one:\n  \
         ryarn mr wordcount README.md out\n\n\
         Exit codes: 0 succeeded, 1 failed, 2 refused, 3 killed, 4 cluster unreachable."
 )]
@@ -41,6 +41,8 @@ enum Command {
     /// Run a MapReduce job
     #[command(subcommand)]
     Mr(ryarn_mapreduce::cli::Command),
+    /// Run copies of any command in containers, and print their output
+    Run(ryarn_client::run::Options),
     #[command(flatten)]
     Client(commands::Command),
     /// List, add, drain or revoke nodes
@@ -76,19 +78,20 @@ fn main() -> ExitCode {
         Some("mr-master") => return ryarn_mr_appmaster::master_main(),
         Some("mr-cleanup") => return ryarn_mr_appmaster::cleanup_main(),
         Some("mr-worker") => return ryarn_mapreduce::cli::worker(),
+        Some(ryarn_client::run::MASTER_COMMAND) => ryarn_client::run::master_main(),
         Some(embedded::SUBCOMMAND) => embedded::serve(),
         _ => run(Arguments::parse_from(arguments)),
     };
-    outcome.unwrap_or_else(|error| {
-        note(&format!("error: {error}"));
-        error.exit_code()
-    })
+    outcome.unwrap_or_else(report)
 }
 
 fn run(Arguments { config, command }: Arguments) -> Result<ExitCode, Error> {
     let config = config.as_deref();
     match command {
-        Command::Mr(command) => run_job(command, config),
+        Command::Mr(command) => on_a_cluster(config, |cluster| ryarn_mapreduce::cli::run(command, cluster)),
+        Command::Run(options) => {
+            on_a_cluster(config, |cluster| ryarn_client::run::run(options, cluster).unwrap_or_else(report))
+        }
         Command::Client(command) => commands::run(command, &discovery::require(config)?),
         Command::Node(NodeCommand::Client(command)) => {
             commands::run(commands::Command::Node(command), &discovery::require(config)?)
@@ -101,15 +104,23 @@ fn run(Arguments { config, command }: Arguments) -> Result<ExitCode, Error> {
     }
 }
 
-fn run_job(command: ryarn_mapreduce::cli::Command, config: Option<&Path>) -> Result<ExitCode, Error> {
+/// Runs `work` on the configured cluster, or else on an embedded one, which starts while the work is planned.
+fn on_a_cluster(
+    config: Option<&Path>,
+    work: impl FnOnce(&dyn Fn() -> Result<Cluster, Error>) -> ExitCode,
+) -> Result<ExitCode, Error> {
     if let Some(cluster) = discovery::find(config) {
-        return Ok(ryarn_mapreduce::cli::run(command, || Ok(cluster)));
+        return Ok(work(&|| Ok(cluster.clone())));
     }
-    // The cluster starts while the job is planned.
     let embedded = Embedded::spawn()?;
-    let exit_code = ryarn_mapreduce::cli::run(command, || embedded.ready());
+    let exit_code = work(&|| embedded.ready());
     embedded.finish();
     Ok(exit_code)
+}
+
+fn report(error: Error) -> ExitCode {
+    note(&format!("error: {error}"));
+    error.exit_code()
 }
 
 fn own_file<'a>(config: Option<&'a Path>, name: &str) -> Result<&'a Path, Error> {

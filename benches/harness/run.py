@@ -12,7 +12,18 @@ from functools import partial
 from pathlib import Path
 
 from harness import corpora, lines, report, ryarn
-from harness.cases import Plan, disk, idle, large_sort, latency, restart, stragglers, tera, text
+from harness.cases import (
+    Plan,
+    containers,
+    disk,
+    idle,
+    large_sort,
+    latency,
+    restart,
+    stragglers,
+    tera,
+    text,
+)
 from harness.peers import CORES
 from harness.process import Failure
 
@@ -31,6 +42,8 @@ CASES: dict[str, Callable[[Plan], Iterator[report.Row]]] = {
     "terasort": tera.one_node,
     "terasort-two-nodes": tera.two_nodes,
     "one-line": latency.one_line,
+    "run-many": containers.many,
+    "run-one": containers.one,
     "straggler": stragglers.one_slow_attempt,
     "no-straggler": stragglers.no_straggler,
     "restart": restart.long_history,

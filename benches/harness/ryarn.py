@@ -35,6 +35,9 @@ class Ryarn:
                 raise Failure(f"expected the embedded cluster, but ryarn said: {first_line}")
         return finished
 
+    def run(self, *args: Argument) -> Finished:
+        return self._run("run", *args)
+
     def sort(self, source: Path, output: Path) -> None:
         self.mr("sort", source, output)
 

@@ -1,17 +1,18 @@
 //! Serving containers' logs, and removing old ones. The files are the daemon's own, out of users' reach.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::fs::File;
+use std::future::pending;
 use std::io::{self, Read, Seek, SeekFrom};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use ryarn_proto::{ApplicationId, ContainerId, LogChunk};
 use ryarn_storage::failed_to;
-use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::{broadcast, mpsc};
 use tokio::task::spawn_blocking;
+use tokio::time::timeout;
 use tonic::Status;
 
 use crate::chores::Chores;
@@ -24,9 +25,11 @@ use crate::removal::remove_tree;
 pub const STREAMS: [&str; 2] = ["stdout", "stderr"];
 
 const CHUNK_BYTES: u64 = 256 << 10;
-/// How long a follower waits for an application that the node has not heard of. Its first container may be
-/// on its way.
-const ARRIVAL_PATIENCE: Duration = Duration::from_secs(5);
+/// How many logs one trip to a blocking thread may read.
+const LOGS_PER_TRIP: usize = 128;
+/// How long a follower waits for an application that the node has not heard of: longer than a grant may go
+/// unused, since a master may follow a node before its first start there.
+const ARRIVAL_PATIENCE: Duration = Duration::from_secs(35);
 const PRUNING_INTERVALS: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(3600));
 
 /// What wakes a follower.
@@ -52,93 +55,127 @@ pub fn read(node: Arc<Handle>, application: ApplicationId, follow: bool) -> Piec
     receiver.into()
 }
 
+/// A container, and an index into [`STREAMS`].
+type Log = (ContainerId, usize);
+
 struct Reader {
     node: Arc<Handle>,
     application: ApplicationId,
-    /// How much of each log has been sent.
-    sent: HashMap<(ContainerId, &'static str), u64>,
+    /// How much has been sent of each log that has anything.
+    sent: HashMap<Log, u64>,
     sender: mpsc::Sender<Result<LogChunk, Status>>,
+}
+
+/// Gathers one application's activity, also while a slow follower holds its reader up.
+struct Listener {
+    activity: broadcast::Receiver<Activity>,
+    application: ApplicationId,
+    written: BTreeSet<Log>,
+    /// The application has finished or some activity was missed, so all must be looked at again.
+    is_stale: bool,
+}
+
+impl Listener {
+    async fn hear_one(&mut self) {
+        match self.activity.recv().await {
+            Ok(Activity::Wrote(id)) if id.application_id() == self.application => {
+                self.written.extend((0..STREAMS.len()).map(|stream| (id, stream)));
+            }
+            Ok(Activity::Wrote(_)) => {}
+            Ok(Activity::Finished(id)) => self.is_stale |= id == self.application,
+            Err(_) => self.is_stale = true,
+        }
+    }
+
+    async fn until_news(&mut self) {
+        while self.written.is_empty() && !self.is_stale {
+            self.hear_one().await;
+        }
+    }
+
+    async fn for_ever(&mut self) {
+        while !self.is_stale {
+            self.hear_one().await;
+        }
+        pending().await
+    }
 }
 
 impl Reader {
     async fn follow(&mut self) -> Result<(), Status> {
-        let mut activity =
-            self.node.log_activity.upgrade().ok_or_else(|| self.node.shutting_down())?.subscribe();
+        let activity = self.node.log_activity.upgrade().ok_or_else(|| self.node.shutting_down())?.subscribe();
+        let mut listener =
+            Listener { activity, application: self.application, written: BTreeSet::new(), is_stale: false };
         let mut may_yet_arrive = !self.node.layout.logs(self.application).exists();
         loop {
-            let presence = self.node.presence(self.application).await?;
-            self.send_all().await?;
-            match presence {
-                Presence::Live => self.send_as_written(&mut activity, None).await?,
-                Presence::Unknown if std::mem::take(&mut may_yet_arrive) => {
-                    self.send_as_written(&mut activity, Some(ARRIVAL_PATIENCE)).await?;
+            listener.is_stale = false;
+            let patience = match self.node.presence(self.application).await? {
+                Presence::Live => Duration::MAX,
+                Presence::Unknown if std::mem::take(&mut may_yet_arrive) => ARRIVAL_PATIENCE,
+                Presence::Unknown | Presence::Finished => return self.send_all().await,
+            };
+            listener.written = self.list().await?;
+            while !listener.is_stale {
+                tokio::select! {
+                    sent = self.send_new(std::mem::take(&mut listener.written)) => sent?,
+                    () = listener.for_ever() => {}
                 }
-                Presence::Unknown | Presence::Finished => return Ok(()),
+                listener.is_stale |= timeout(patience, listener.until_news()).await.is_err();
             }
         }
     }
 
-    /// Returns when it is time to look at the whole again: the application has finished, some activity was
-    /// missed, or `patience` has run out.
-    async fn send_as_written(
-        &mut self,
-        activity: &mut broadcast::Receiver<Activity>,
-        patience: Option<Duration>,
-    ) -> Result<(), Status> {
-        let mut timeout = std::pin::pin!(tokio::time::sleep(patience.unwrap_or(Duration::MAX)));
-        loop {
-            let next = tokio::select! {
-                next = activity.recv() => next,
-                () = &mut timeout => return Ok(()),
-            };
-            match next {
-                Ok(Activity::Wrote(id)) if id.application_id() == self.application => {
-                    self.send_new(id).await?
-                }
-                Ok(Activity::Finished(id)) if id == self.application => return Ok(()),
-                Ok(_) => {}
-                Err(RecvError::Lagged(_)) => return Ok(()),
-                Err(RecvError::Closed) => return Err(self.node.shutting_down()),
-            }
-        }
+    async fn list(&self) -> io::Result<BTreeSet<Log>> {
+        let folder = self.node.layout.logs(self.application);
+        let parse = |name: &String| {
+            let (container, stream) = name.split_once('.')?;
+            Some((container.parse().ok()?, STREAMS.iter().position(|&known| known == stream)?))
+        };
+        spawn_blocking(move || Ok(names_in(&folder)?.iter().filter_map(parse).collect())).await?
     }
 
     async fn send_all(&mut self) -> Result<(), Status> {
-        let folder = self.node.layout.logs(self.application);
-        let names = spawn_blocking(move || names_in(&folder)).await.map_err(io::Error::from)??;
-        let mut containers: Vec<ContainerId> =
-            names.iter().filter_map(|name| name.split_once('.')?.0.parse().ok()).collect();
-        containers.sort_unstable();
-        containers.dedup();
-        for container in containers {
-            self.send_new(container).await?;
-        }
-        Ok(())
+        self.send_new(self.list().await?).await
     }
 
-    async fn send_new(&mut self, container: ContainerId) -> Result<(), Status> {
-        for name in STREAMS {
-            let sent = self.sent.entry((container, name)).or_default();
-            loop {
-                let (path, offset) = (self.node.layout.log(container, name), *sent);
-                let data =
-                    spawn_blocking(move || read_chunk(&path, offset)).await.map_err(io::Error::from)??;
-                let count = data.len() as u64;
+    /// Sends each log up to its present end, one after another.
+    async fn send_new(&mut self, logs: BTreeSet<Log>) -> Result<(), Status> {
+        let mut unread = VecDeque::from_iter(logs);
+        while !unread.is_empty() {
+            let locate = |log: &Log| {
+                (self.node.layout.log(log.0, STREAMS[log.1]), self.sent.get(log).copied().unwrap_or(0))
+            };
+            let places: Vec<_> = unread.iter().take(LOGS_PER_TRIP).map(locate).collect();
+            for data in spawn_blocking(move || read_chunks(&places)).await.map_err(io::Error::from)?? {
+                let (log, count) = (unread[0], data.len() as u64);
+                if count < CHUNK_BYTES {
+                    unread.pop_front();
+                }
                 if count > 0 {
-                    *sent += count;
-                    let chunk = LogChunk { container: Some(container), name: name.into(), data: data.into() };
+                    *self.sent.entry(log).or_default() += count;
+                    let chunk =
+                        LogChunk { container: Some(log.0), name: STREAMS[log.1].into(), data: data.into() };
                     self.sender
                         .send(Ok(chunk))
                         .await
                         .map_err(|_| Status::cancelled("the reader has left"))?;
                 }
-                if count < CHUNK_BYTES {
-                    break;
-                }
             }
         }
         Ok(())
     }
+}
+
+/// Reads from one file after another, until it has a chunk's worth. Only the last may have more.
+fn read_chunks(places: &[(PathBuf, u64)]) -> io::Result<Vec<Vec<u8>>> {
+    let (mut chunks, mut bytes) = (Vec::new(), 0);
+    for (path, offset) in places {
+        bytes += chunks.push_mut(read_chunk(path, *offset)?).len() as u64;
+        if bytes >= CHUNK_BYTES {
+            break;
+        }
+    }
+    Ok(chunks)
 }
 
 fn read_chunk(path: &Path, offset: u64) -> io::Result<Vec<u8>> {

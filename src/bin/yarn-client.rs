@@ -3,7 +3,7 @@
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
 
-const COMMANDS: [&str; 5] = ["mr", "app", "node", "user", "logs"];
+const COMMANDS: [&str; 6] = ["mr", "run", "app", "node", "user", "logs"];
 const USAGE: &str = "\
 Runs ryarn's client commands
 
@@ -11,6 +11,7 @@ Usage: yarn-client [--config FILE] <COMMAND>
 
 Commands:
   mr    Run a MapReduce job
+  run   Run copies of any command in containers
   app   List, inspect, wait for or kill applications
   node  List, add, drain or revoke nodes
   user  Issue, revoke or list users' credentials

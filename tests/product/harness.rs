@@ -93,6 +93,11 @@ impl Process {
         kill(Pid::from_raw(self.child.id() as i32), signal).unwrap();
     }
 
+    /// What it has written to stdout so far.
+    pub fn stdout(&self) -> String {
+        text_of(&self.stdout)
+    }
+
     /// What it has written to stderr so far.
     pub fn stderr(&self) -> String {
         text_of(&self.stderr)

@@ -9,4 +9,5 @@ mod harness;
 mod jobs;
 mod node;
 mod restarts;
+mod run;
 mod setup;

@@ -12,6 +12,7 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Code, Response, Status};
 
+use crate::master::Master;
 use crate::retry::until_answered;
 use crate::{Error, Upload, known_hashes};
 
@@ -34,12 +35,15 @@ pub struct Client {
 pub(crate) fn open_resourcemanager(config_path: &Path) -> Result<(ClientConfig, Channel), Error> {
     let config: ClientConfig =
         config::load(config_path).map_err(|error| Error::Refused(error.to_string()))?;
-    let ClientConfig { resourcemanager, token, ca_certificate } = &config;
-    let channel = channel::open(resourcemanager, channel::RESOURCEMANAGER_NAME, ca_certificate, token)
-        .map_err(|status| {
-            Error::Refused(format!("cannot use {}: {}", config_path.display(), status.message()))
-        })?;
+    let channel = open_channel(&config).map_err(|status| {
+        Error::Refused(format!("cannot use {}: {}", config_path.display(), status.message()))
+    })?;
     Ok((config, channel))
+}
+
+pub(crate) fn open_channel(config: &ClientConfig) -> Result<Channel, Status> {
+    let ClientConfig { resourcemanager, token, ca_certificate } = config;
+    channel::open(resourcemanager, channel::RESOURCEMANAGER_NAME, ca_certificate, token)
 }
 
 impl Client {
@@ -105,6 +109,17 @@ impl Client {
         self.call(submission, |mut service, request| async move { service.submit(request).await })
             .await
             .map(drop)
+    }
+
+    /// Submits an application whose master is the caller, and registers it. The submission names no
+    /// `master`. If this process dies, the application fails and its containers are stopped.
+    pub async fn submit_unmanaged(&self, submission: Submission) -> Result<Master, Error> {
+        let submission = Submission { unmanaged: true, ..submission };
+        let answer = self
+            .call(submission, |mut service, request| async move { service.submit(request).await })
+            .await?;
+        let config = ClientConfig { token: answer.master_token, ..self.config.clone() };
+        Master::register_outside(config, !self.patience.is_zero()).await
     }
 
     /// Starts to end an application. It has no effect on one that is already publishing its result.

@@ -93,7 +93,11 @@ impl Client {
     }
 
     /// Returns only when waiting for the application should stop.
-    async fn kill_when_interrupted(&self, id: ApplicationId, interrupts: Option<&mut Interrupts>) -> Error {
+    pub(crate) async fn kill_when_interrupted(
+        &self,
+        id: ApplicationId,
+        interrupts: Option<&mut Interrupts>,
+    ) -> Error {
         let Some(interrupts) = interrupts else { return pending().await };
         if let Err(cause) = interrupts.next().await {
             note(&format!("Cannot listen for Ctrl-C ({cause}); use `ryarn app kill {id}`."));

@@ -1,8 +1,9 @@
-//! The library through which everything uses a ryarn cluster. It knows nothing of any framework.
+//! The library through which everything uses a ryarn cluster. It knows nothing of MapReduce.
 //!
 //! - [`Client`] submits an application and follows it to its end.
 //! - [`master`] is for the application's master, which asks for containers and starts them.
 //! - [`commands`] holds `ryarn app`, `ryarn node` and `ryarn logs`.
+//! - [`run`] is `ryarn run`, a small framework that is built on the first two.
 
 mod client;
 pub mod commands;
@@ -10,11 +11,13 @@ mod error;
 mod follow;
 mod interrupts;
 mod known_hashes;
+mod lines;
 pub mod master;
 mod platform;
 mod progress;
 mod queries;
 mod retry;
+pub mod run;
 mod terminal;
 mod upload;
 
@@ -26,7 +29,7 @@ pub use interrupts::Interrupts;
 pub use platform::platform_of;
 pub use progress::counters_text;
 pub use terminal::{note, one_line, printable};
-pub use upload::Upload;
+pub use upload::{Upload, archive_format};
 
 /// The cluster that a command is to use.
 #[derive(Clone, Debug)]

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use ryarn_proto::hash::ContentHasher;
-use ryarn_proto::{Chunk, LaunchFile, launch_file};
+use ryarn_proto::{ArchiveFormat, Chunk, LaunchFile, launch_file};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::sync::mpsc;
 
@@ -76,5 +76,19 @@ impl Upload {
             room.send(Chunk { data: data.into() });
         }
         Ok(())
+    }
+}
+
+/// The format of an archive, by the end of its name.
+pub fn archive_format(path: &Path) -> io::Result<ArchiveFormat> {
+    let name = path.to_string_lossy().to_lowercase();
+    match name.rsplit('.').next() {
+        Some("zip" | "jar") => Ok(ArchiveFormat::Zip),
+        Some("tar") => Ok(ArchiveFormat::Tar),
+        _ if name.ends_with(".tgz") || name.ends_with(".tar.gz") => Ok(ArchiveFormat::TarGzip),
+        _ => Err(io::Error::other(format!(
+            "the archive {} must end in .zip, .jar, .tar, .tar.gz or .tgz",
+            path.display()
+        ))),
     }
 }

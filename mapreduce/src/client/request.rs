@@ -5,7 +5,8 @@ use std::ffi::{OsStr, OsString};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
+use ryarn_client::archive_format;
 use ryarn_proto::ArchiveFormat;
 use ryarn_storage::{Kind, Location, Storage};
 use tempfile::{NamedTempFile, TempPath};
@@ -99,14 +100,4 @@ fn download(location: &Location) -> io::Result<TempPath> {
     let mut copy = NamedTempFile::new()?;
     io::copy(&mut location.open(0)?, &mut copy)?;
     Ok(copy.into_temp_path())
-}
-
-fn archive_format(path: &Path) -> Result<ArchiveFormat> {
-    let name = path.to_string_lossy().to_lowercase();
-    Ok(match name.rsplit('.').next() {
-        Some("zip" | "jar") => ArchiveFormat::Zip,
-        Some("tar") => ArchiveFormat::Tar,
-        _ if name.ends_with(".tgz") || name.ends_with(".tar.gz") => ArchiveFormat::TarGzip,
-        _ => bail!("the archive {} must end in .zip, .jar, .tar, .tar.gz or .tgz", path.display()),
-    })
 }

@@ -77,7 +77,12 @@ impl Job {
         let mut of_tasks = self.counters[Kind::Map as usize].clone();
         of_tasks.merge(&self.counters[Kind::Reduce as usize]);
         counters.extend(of_tasks.totals());
-        Report { phases: phases.collect(), counters, notices: self.reporting.notices.clone() }
+        Report {
+            phases: phases.collect(),
+            counters,
+            notices: self.reporting.notices.clone(),
+            ..Report::default()
+        }
     }
 
     fn progress(&self, kind: Kind) -> f32 {

@@ -80,6 +80,12 @@ impl Cluster {
         let mut greeting = Registered {
             attempt: Some(attempt),
             decided: application.record.decided,
+            checkpoint: application
+                .record
+                .report
+                .as_ref()
+                .map(|it| it.checkpoint.clone())
+                .unwrap_or_default(),
             ..Registered::default()
         };
         for (id, container) in self.scheduler.containers_of(id).filter(|(_, it)| it.role == Role::Task) {

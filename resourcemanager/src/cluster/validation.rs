@@ -20,6 +20,7 @@ const MAX_DIAGNOSTICS_BYTES: usize = 16 << 10;
 const MAX_TROUBLE_BYTES: usize = 512;
 const MAX_PHASES: usize = 16;
 const MAX_COUNTERS: usize = 1024;
+const MAX_CHECKPOINT_BYTES: usize = 64 << 10;
 const MAX_NOTICES_BYTES: usize = 64 << 10;
 
 pub fn ensure(holds: bool, field: &str, rule: impl FnOnce() -> String) -> Result<(), Status> {
@@ -199,6 +200,9 @@ pub fn cut_report(mut report: Report) -> Report {
             bytes <= MAX_NOTICES_BYTES
         })
         .collect();
+    if report.checkpoint.len() > MAX_CHECKPOINT_BYTES {
+        report.checkpoint = Vec::new();
+    }
     report.phases.shrink_to_fit();
     report.counters.shrink_to_fit();
     report.notices.shrink_to_fit();

@@ -13,14 +13,13 @@ use tokio::time::timeout;
 use tonic::Status;
 
 use super::{Format, escape_controls};
+use crate::lines::take_whole_lines;
 use crate::retry::until_answered;
 use crate::terminal::{one_line, output};
 use crate::{Client, Error, note, printable};
 
 /// How often to look for nodes that a followed application has begun to use. No change announces them.
 const LOCATE_INTERVAL: Duration = Duration::from_secs(1);
-/// An unfinished line is held back up to this many bytes.
-const LONGEST_LINE: usize = 64 << 10;
 
 /// What the readers of the nodes hand to the printer.
 enum News {
@@ -181,14 +180,7 @@ impl Printer {
 
     fn take(&mut self, node: String, chunk: LogChunk) -> Vec<u8> {
         let log = Log { container: chunk.container.unwrap_or_default(), name: chunk.name, node };
-        let held = self.unfinished.entry(log.clone()).or_default();
-        held.extend_from_slice(&chunk.data);
-        let end = match held.iter().rposition(|&byte| byte == b'\n') {
-            Some(newline) => newline + 1,
-            None if held.len() > LONGEST_LINE => held.len(),
-            None => 0,
-        };
-        let lines: Vec<u8> = held.drain(..end).collect();
+        let lines = take_whole_lines(self.unfinished.entry(log.clone()).or_default(), &chunk.data);
         self.render(log, &lines)
     }
 

@@ -10,6 +10,10 @@ use super::Event;
 /// The priority and request id that name an ask.
 type AskKey = (u32, i64);
 
+/// An acknowledgement only lets the ResourceManager forget, so it waits for another reason to write, or for
+/// this many grants and completions.
+const NEWS_PER_ACKNOWLEDGEMENT: usize = 64;
+
 /// Has no I/O and no clock, so every crossing of messages can be tested.
 #[derive(Default)]
 pub struct Ledger {
@@ -19,6 +23,7 @@ pub struct Ledger {
     report: Option<Report>,
     events: VecDeque<Event>,
     received: u64,
+    unacknowledged: usize,
     unsent: Unsent,
 }
 
@@ -64,11 +69,18 @@ impl Ledger {
         self.complete(Completion { container: Some(container), exit_status, diagnostics });
     }
 
+    /// Takes over a container of an earlier attempt, which the first registration would otherwise release.
+    pub fn adopt(&mut self, container: ContainerId) {
+        self.containers.insert(container, Holding::default());
+    }
+
     pub fn receive(&mut self, message: ToMaster) {
         if let Some(registered) = message.registered {
             self.resync(registered.containers.into_iter().collect());
         }
         self.received = message.sequence;
+        self.unacknowledged += message.grants.len() + message.completions.len();
+        self.unsent.acknowledgement |= self.unacknowledged >= NEWS_PER_ACKNOWLEDGEMENT;
         for grant in message.grants {
             if let Some(id) = grant.container
                 && !self.containers.contains_key(&id)
@@ -76,7 +88,6 @@ impl Ledger {
                 self.containers.insert(id, Holding::default());
                 self.events.push_back(Event::Granted(grant));
             }
-            self.unsent.acknowledgement = true;
         }
         for node in message.lost_nodes {
             self.events.push_back(Event::NodeLost(node));
@@ -84,7 +95,6 @@ impl Ledger {
         }
         for completion in message.completions {
             self.complete(completion);
-            self.unsent.acknowledgement = true;
         }
         self.events.extend(message.surplus.map(Event::Surplus));
         self.events.extend(message.preemption.map(Event::Preemption));
@@ -155,6 +165,7 @@ impl Ledger {
 
     pub fn take_message(&mut self) -> FromMaster {
         let unsent = std::mem::take(&mut self.unsent);
+        self.unacknowledged = 0;
         let asks = unsent.asks.iter().filter_map(|key| self.demand.get(key).cloned()).collect();
         // A master may use any number of request ids over its life.
         self.demand.retain(|_, ask| ask.count > 0);
@@ -238,6 +249,26 @@ mod tests {
         ledger.receive(registered(&[7, 8, 9]));
         let (asks, releases, report) = (vec![ask(3)], vec![id(7), id(9)], Some(Report::default()));
         assert_eq!(ledger.take_message(), FromMaster { acknowledged: 1, asks, releases, report });
+    }
+
+    #[test]
+    fn grants_are_acknowledged_in_batches() {
+        let mut ledger = Ledger::default();
+        let mut acknowledged = Vec::new();
+        for sequence in 1..=130 {
+            ledger.receive(grants(sequence, &[sequence]));
+            drain(&mut ledger);
+            acknowledged.extend(ledger.has_message().then(|| ledger.take_message().acknowledged));
+        }
+        assert_eq!(acknowledged, [64, 128]);
+    }
+
+    #[test]
+    fn only_adopted_containers_survive_the_first_registration() {
+        let mut ledger = Ledger::default();
+        ledger.adopt(id(7));
+        ledger.receive(registered(&[7, 8]));
+        assert_eq!(ledger.take_message().releases, [id(8)]);
     }
 
     #[test]

@@ -12,7 +12,6 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Code, Status, Streaming};
 
-use super::PATIENCE;
 use super::ledger::Ledger;
 use crate::retry::{FIRST_PAUSE, until_answered};
 
@@ -38,8 +37,8 @@ pub(super) struct Stream {
     recheck: Option<Instant>,
 }
 
-pub(super) async fn attach(service: Service) -> Attached {
-    until_answered(PATIENCE, || {
+pub(super) async fn attach(service: Service, patience: Duration) -> Attached {
+    until_answered(patience, || {
         let mut service = service.clone();
         async move {
             let (outgoing, messages) = mpsc::channel(1);
@@ -59,16 +58,21 @@ impl Link {
     }
 
     /// Sends or receives one message, or reconnects. Nothing is lost if the call is cancelled.
-    pub(super) async fn step(&mut self, service: &Service, ledger: &mut Ledger) -> Result<(), Status> {
+    pub(super) async fn step(
+        &mut self,
+        service: &Service,
+        patience: Duration,
+        ledger: &mut Ledger,
+    ) -> Result<(), Status> {
         match self {
             Self::Open(stream) => match stream.exchange(ledger).await {
                 Ok(()) => {}
                 Err(status) if is_worth_reconnecting(&status) => {
                     tracing::warn!("reconnecting to the ResourceManager: {}", describe(&status));
                     let service = service.clone();
-                    *self = Self::Opening(Box::pin(async {
+                    *self = Self::Opening(Box::pin(async move {
                         sleep(FIRST_PAUSE).await;
-                        attach(service).await
+                        attach(service, patience).await
                     }));
                 }
                 Err(status) => *self = Self::Closed(status),

@@ -1,4 +1,5 @@
 //! Writing an application's master. Sequence numbers, reconnection and resync are taken care of.
+//! `docs/frameworks.md` is the guide.
 //!
 //! ```no_run
 //! use ryarn_client::master::{Event, Master};
@@ -22,37 +23,36 @@
 #[doc(hidden)]
 pub mod ledger;
 mod link;
+mod nodes;
 
-use std::collections::HashMap;
 use std::path::Path;
 use std::time::Duration;
 
-use ryarn_proto::channel::{Channel, describe};
+use ryarn_proto::channel::Channel;
+use ryarn_proto::config::ClientConfig;
 use ryarn_proto::container_env::{MASTER_SECRET, SECRETS_DIR};
 use ryarn_proto::container_service_client::ContainerServiceClient;
-use ryarn_proto::exit_status::{ABORTED, KILLED_BY_RESOURCEMANAGER};
 use ryarn_proto::{
-    Ask, AttemptId, Completion, ContainerId, Empty, Grant, Launch, NodeAccess, Outcome, Preemption, Report,
-    StartRequest, required,
+    Ask, AttemptId, Completion, ContainerId, Empty, Grant, Launch, Outcome, Preemption, Report, required,
 };
 use tokio::task::JoinSet;
 use tonic::{Code, Status};
 
 use self::ledger::Ledger;
 use self::link::{Link, Service};
+use self::nodes::Nodes;
 use crate::Error;
-use crate::client::open_resourcemanager;
+use crate::client::{open_channel, open_resourcemanager};
 use crate::retry::until_answered;
 
 /// How long a master waits for the ResourceManager to come back.
 const PATIENCE: Duration = Duration::from_secs(15 * 60);
-/// Longer than a dead node takes to be declared lost, so that its loss is not taken for a bad launch.
-const START_PATIENCE: Duration = Duration::from_secs(30);
 
 /// What happens to a master's application.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
-    /// Room on a node, which has been deducted from its ask. Start it or release it soon.
+    /// Room on a node, which has been deducted from its ask. Start it or release it soon. The grants
+    /// of a gang come one right after another.
     Granted(Grant),
     /// A granted container has ended, was released, or could not start. Each does so once.
     Completed(Completion),
@@ -74,34 +74,63 @@ pub struct Master {
     ledger: Ledger,
     attempt: AttemptId,
     decided: bool,
-    ca_certificate: String,
-    nodes: HashMap<String, (NodeAccess, Channel)>,
-    /// Calls that start containers. One that fails gives its container, an exit status and the cause.
-    starts: JoinSet<Result<(), (ContainerId, i32, String)>>,
+    kept: Vec<Grant>,
+    checkpoint: Vec<u8>,
+    patience: Duration,
+    nodes: Nodes,
+    /// Calls that start containers. One that fails gives the completion that the container is to have.
+    starts: JoinSet<Result<(), Completion>>,
 }
 
 impl Master {
-    /// Registers the master that runs in this container. An earlier attempt's containers are not kept.
+    /// Registers the master that runs in this container. One that runs elsewhere comes from
+    /// [`Client::submit_unmanaged`](crate::Client::submit_unmanaged).
     pub async fn register() -> Result<Self, Error> {
         let secrets = std::env::var_os(SECRETS_DIR).ok_or_else(|| {
             Error::Refused(format!("${SECRETS_DIR} is not set; a master runs only in a cluster's container"))
         })?;
         let (config, channel) = open_resourcemanager(&Path::new(&secrets).join(MASTER_SECRET))?;
+        Self::attach(config, channel, PATIENCE).await
+    }
+
+    /// `config` holds a master's token. An impatient master does not wait for a lost ResourceManager.
+    pub(crate) async fn register_outside(config: ClientConfig, is_patient: bool) -> Result<Self, Error> {
+        let channel = open_channel(&config)?;
+        Self::attach(config, channel, if is_patient { PATIENCE } else { Duration::ZERO }).await
+    }
+
+    async fn attach(config: ClientConfig, channel: Channel, patience: Duration) -> Result<Self, Error> {
         let service = Service::new(channel);
-        let (stream, first) = link::attach(service.clone()).await?;
-        let registered = required(first.registered.as_ref(), "registered")?;
+        let (stream, mut first) = link::attach(service.clone(), patience).await?;
+        let registered = required(first.registered.as_mut(), "registered")?;
         let (attempt, decided) = (required(registered.attempt, "attempt")?, registered.decided);
+        let kept = std::mem::take(&mut registered.kept);
+        let checkpoint = std::mem::take(&mut registered.checkpoint);
         let mut ledger = Ledger::default();
+        kept.iter().filter_map(|grant| grant.container).for_each(|container| ledger.adopt(container));
         Ok(Self {
             service,
             link: Link::open(stream, first, &mut ledger),
             ledger,
             attempt,
             decided,
-            ca_certificate: config.ca_certificate,
-            nodes: HashMap::new(),
+            kept,
+            checkpoint,
+            patience,
+            nodes: Nodes::new(config.ca_certificate),
             starts: JoinSet::new(),
         })
+    }
+
+    /// The containers of earlier attempts that ran when this one registered, if the submission has
+    /// `keep_containers`. They are now this master's: it hears of their ends, and may release them.
+    pub fn kept(&self) -> &[Grant] {
+        &self.kept
+    }
+
+    /// What an earlier attempt left in its last [`Report`], if anything.
+    pub fn checkpoint(&self) -> &[u8] {
+        &self.checkpoint
     }
 
     /// The attempt that this master is.
@@ -116,7 +145,7 @@ impl Master {
 
     /// The cluster's certificate authority, in PEM, by which containers can check nodes.
     pub fn ca_certificate(&self) -> &str {
-        &self.ca_certificate
+        &self.nodes.ca_certificate
     }
 
     /// States how many containers are wanted beyond the grants seen so far. It replaces the ask with the
@@ -127,37 +156,13 @@ impl Master {
 
     /// Starts a granted container. A failure to start comes back as its completion.
     pub fn start(&mut self, grant: Grant, launch: Launch) {
-        let Some(container) = grant.container else { return };
-        let access = grant.access.unwrap_or_default();
-        let node = access.node.as_ref().map(|node| node.name.clone()).unwrap_or_default();
-        let channel = self.channel_to(&node, access);
-        let request = StartRequest { container_token: grant.container_token, launch: Some(launch) };
-        self.starts.spawn(async move {
-            let start = async {
-                let service = ContainerServiceClient::new(channel?);
-                until_answered(START_PATIENCE, || {
-                    let (mut service, request) = (service.clone(), request.clone());
-                    async move { service.start(request).await.map(drop) }
-                })
-                .await
-            };
-            start.await.map_err(|status| {
-                let has_lapsed = status.code() == Code::FailedPrecondition;
-                let exit_status = if has_lapsed { KILLED_BY_RESOURCEMANAGER } else { ABORTED };
-                (container, exit_status, format!("node {node} did not start it: {}", describe(&status)))
-            })
-        });
+        let service = self.nodes.service(&grant);
+        self.starts.spawn(nodes::start(service, grant, launch));
     }
 
-    fn channel_to(&mut self, node: &str, access: NodeAccess) -> Result<Channel, Status> {
-        if let Some((known, channel)) = self.nodes.get(node)
-            && *known == access
-        {
-            return Ok(channel.clone());
-        }
-        let channel = access.open(&self.ca_certificate)?;
-        self.nodes.insert(node.into(), (access, channel.clone()));
-        Ok(channel)
+    /// The node of a grant, for reading the application's logs and published files, or finding a free port.
+    pub fn node(&mut self, grant: &Grant) -> Result<ContainerServiceClient<Channel>, Error> {
+        Ok(self.nodes.service(grant)?)
     }
 
     /// Gives a container back, and stops it if it runs.
@@ -172,17 +177,18 @@ impl Master {
 
     /// Waits for the next event. It may be cancelled, as in `select!`, without losing any.
     ///
-    /// After an error the attempt is over, or the ResourceManager has long been gone: the master should exit.
+    /// After an error the master should exit. [`Error::Killed`] means that its attempt is over, and
+    /// [`Error::Unreachable`] that the ResourceManager has long been gone.
     pub async fn next_event(&mut self) -> Result<Event, Error> {
         loop {
             if let Some(event) = self.ledger.next_event() {
                 return Ok(event);
             }
             tokio::select! {
-                step = self.link.step(&self.service, &mut self.ledger) => step?,
+                step = self.link.step(&self.service, self.patience, &mut self.ledger) => step.map_err(dismissal)?,
                 Some(start) = self.starts.join_next() => {
-                    if let Ok(Err((container, exit_status, cause))) = start {
-                        self.ledger.abandon(container, exit_status, cause);
+                    if let Ok(Err(Completion { container: Some(container), exit_status, diagnostics })) = start {
+                        self.ledger.abandon(container, exit_status, diagnostics);
                     }
                 }
             }
@@ -197,7 +203,7 @@ impl Master {
             let mut service = service.clone();
             async move { service.record_decision(Empty {}).await.map(drop) }
         };
-        Ok(until_answered(PATIENCE, call).await?)
+        until_answered(self.patience, call).await.map_err(dismissal)
     }
 
     /// Ends the application. Its containers, this one too, are stopped soon after.
@@ -207,6 +213,13 @@ impl Master {
             let (mut service, outcome) = (service.clone(), outcome.clone());
             async move { service.unregister(outcome).await.map(drop) }
         };
-        Ok(until_answered(PATIENCE, call).await?)
+        until_answered(self.patience, call).await.map_err(dismissal)
+    }
+}
+
+fn dismissal(status: Status) -> Error {
+    match status.code() {
+        Code::FailedPrecondition => Error::Killed(status.message().into()),
+        _ => status.into(),
     }
 }

@@ -1,0 +1,65 @@
+//! A run whose master is in the cluster: the client's own `ryarn`, which hands its containers on if it dies.
+
+use std::io;
+use std::path::Path;
+use std::process::ExitCode;
+
+use prost::Message;
+use ryarn_proto::container_env::SECRETS_DIR;
+use ryarn_proto::{ApplicationId, Launch, Resources, Submission};
+
+use super::plan::Plan;
+use super::{Request, block_on, shell};
+use crate::master::Master;
+use crate::terminal::output;
+use crate::{Client, Error, Upload, note, platform_of};
+
+/// The hidden subcommand that runs [`master_main`].
+pub const MASTER_COMMAND: &str = "run-master";
+
+/// The plan is a secret, because the variables in it may be.
+const PLAN_SECRET: &str = "plan";
+const MASTER_MEMORY_MIB: u64 = 256;
+const MASTER_ATTEMPTS: u32 = 5;
+/// As many as the ResourceManager allows.
+const SERVICE_MASTER_ATTEMPTS: u32 = 1000;
+
+pub(super) fn add_master(Request { plan, submission, uploads }: &mut Request) -> Result<(), Error> {
+    let ship = || -> io::Result<_> {
+        let ryarn = std::env::current_exe()?;
+        Ok((Upload::file(&ryarn)?, platform_of(&ryarn)?))
+    };
+    let (ryarn, needs) = ship().map_err(|cause| Error::Refused(format!("cannot ship ryarn: {cause}")))?;
+    submission.platform = submission.platform.take().filter(|program| !needs.runs(program)).or(Some(needs));
+    submission.master = Some(Launch {
+        argv: vec!["./ryarn".into(), MASTER_COMMAND.into()],
+        files: vec![ryarn.launch_file("ryarn")],
+        secrets: [(PLAN_SECRET.into(), plan.encode_to_vec())].into(),
+        ..Launch::default()
+    });
+    submission.master_size = Some(Resources::new(MASTER_MEMORY_MIB, 0));
+    submission.max_attempts = if plan.restart { SERVICE_MASTER_ATTEMPTS } else { MASTER_ATTEMPTS };
+    submission.keep_containers = true;
+    uploads.push(ryarn);
+    Ok(())
+}
+
+pub(super) async fn submit(client: &Client, id: ApplicationId, submission: Submission) -> Result<(), Error> {
+    client.submit(submission).await?;
+    note(&format!("Submitted {id}. `ryarn logs -f {id}` prints its output."));
+    output(format!("{id}\n").as_bytes()).map(drop)
+}
+
+/// Is the master of a detached run. It exits with 0 once it has told the ResourceManager how the run went.
+pub fn master_main() -> Result<ExitCode, Error> {
+    let path = Path::new(&std::env::var_os(SECRETS_DIR).unwrap_or_default()).join(PLAN_SECRET);
+    let plan = std::fs::read(&path).and_then(|bytes| Ok(Plan::decode(&*bytes)?)).map_err(|cause| {
+        Error::Refused(format!("cannot read {}, which `ryarn run --detach` sends: {cause}", path.display()))
+    })?;
+    block_on(async {
+        let mut master = Master::register().await?;
+        let outcome = shell::conduct(&mut master, plan, None).await?;
+        master.unregister(outcome).await
+    })?;
+    Ok(ExitCode::SUCCESS)
+}
