@@ -96,10 +96,10 @@ fn a_frozen_attempt_is_begun_again_where_there_is_no_other_node() {
 }
 
 /// Four reduces on two nodes meet the damage, in place and by fetching.
-fn damaged_map_output_is_made_again_once(damage: impl Fn(&Path)) {
+fn damaged_map_output_is_made_again_once(options: &str, damage: impl Fn(&Path)) {
     let stage = Stage::new(2);
     let records: String = (0..100).map(|number| format!("{number:02}\n")).collect();
-    let options = format!("--reducers 4 -Dmapred.reduce.slowstart.completed.maps=1 {ONE_TRY}");
+    let options = format!("--reducers 4 -Dmapred.reduce.slowstart.completed.maps=1 {ONE_TRY} {options}");
     stage.start(&[&format!("gate a\n{records}"), "gate b\n"], &options);
     stage.order("a", "pass");
     damage(&stage.first_map_output(&stage.arrival("a.0").node));
@@ -109,23 +109,32 @@ fn damaged_map_output_is_made_again_once(damage: impl Fn(&Path)) {
     assert_eq!(stage.lines(), Vec::from_iter(records.lines().map(|record| format!("{record}\t1"))));
 }
 
+fn flip_bits(file: &Path) {
+    let mut bytes = fs::read(file).unwrap();
+    bytes.iter_mut().skip(20).step_by(40).for_each(|byte| *byte ^= 1);
+    fs::write(file, bytes).unwrap();
+}
+
 #[test]
 fn corrupt_map_output_is_made_again_once() {
-    damaged_map_output_is_made_again_once(|file| {
-        let mut bytes = fs::read(file).unwrap();
-        bytes.iter_mut().skip(20).step_by(40).for_each(|byte| *byte ^= 1);
-        fs::write(file, bytes).unwrap();
-    });
+    damaged_map_output_is_made_again_once("", flip_bits);
+}
+
+#[test]
+fn corrupt_map_output_that_is_fetched_to_disk_is_made_again_once() {
+    damaged_map_output_is_made_again_once("-Dmapreduce.reduce.shuffle.input.buffer.percent=0", flip_bits);
 }
 
 #[test]
 fn truncated_map_output_is_made_again_once() {
-    damaged_map_output_is_made_again_once(|file| fs::write(file, &fs::read(file).unwrap()[..10]).unwrap());
+    damaged_map_output_is_made_again_once("", |file| {
+        fs::write(file, &fs::read(file).unwrap()[..10]).unwrap()
+    });
 }
 
 #[test]
 fn deleted_map_output_is_made_again_once() {
-    damaged_map_output_is_made_again_once(|file| fs::remove_file(file).unwrap());
+    damaged_map_output_is_made_again_once("", |file| fs::remove_file(file).unwrap());
 }
 
 /// Deletes the one map's output once the first of two reduces has taken its part, and lets the job end.
@@ -232,6 +241,24 @@ fn a_lost_node_costs_no_attempt_and_ends_its_containers_when_it_returns() {
     stranded.wait_for_its_end();
     stage.order(lost, "pass");
     stage.finish().succeeds().says(&format!("{} was lost", stranded.node));
+    assert_eq!(stage.lines(), ["x\t1", "y\t1"]);
+}
+
+#[test]
+fn a_lost_nodes_finished_map_is_made_again_and_no_other() {
+    let stage = Stage::with_node_expiry(2, "3s");
+    let options = format!("-Dmapred.reduce.slowstart.completed.maps=1 {ONE_TRY}");
+    stage.start(&["gate a\nx\n", "gate b\ny\n"], &options);
+    let on_masters_node = stage.arrival("a.0").node == stage.master().node;
+    let [kept, lost] = if on_masters_node { ["a", "b"] } else { ["b", "a"] };
+    let [_, finished] = [kept, lost].map(|gate| stage.arrival(&format!("{gate}.0")));
+    stage.order(lost, "pass");
+    finished.wait_for_its_end();
+    stage.nodemanager(&finished.node).signal(Signal::SIGKILL);
+    stage.shown(&format!("{} was lost", finished.node));
+    stage.order(kept, "pass");
+    assert_eq!(counter(&stage.finish().succeeds(), "Map input records"), 4);
+    assert_eq!(stage.visits([kept, lost]), [1, 2]);
     assert_eq!(stage.lines(), ["x\t1", "y\t1"]);
 }
 

@@ -57,11 +57,11 @@ impl Job {
         let ready: Vec<_> = self.untold.extract_if(.., |untold| is_ready(untold)).collect();
         for Untold { text, sequel, .. } in ready {
             match sequel {
-                Sequel::Retry => self.reporting.notice(format!("{text}{stderr}\nTrying again.")),
+                Sequel::Retry => self.reporting.insist(format!("{text}{stderr}\nTrying again.")),
                 Sequel::JobFails(preface) => {
                     self.tell(&|_| true, "");
                     self.failure = Some(format!("{preface}{text}{stderr}"));
-                    self.reporting.last_notice(text + stderr);
+                    self.reporting.insist(text + stderr);
                 }
             }
         }

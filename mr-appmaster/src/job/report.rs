@@ -38,12 +38,12 @@ impl Reporting {
     /// Has the user see something at once, unless they have seen it already.
     pub(super) fn notice(&mut self, text: String) {
         if self.notices.len() < MAX_NOTICES && !self.notices.contains(&text) {
-            self.last_notice(text);
+            self.insist(text);
         }
     }
 
-    /// There is always room for the failure that ends the job.
-    pub(super) fn last_notice(&mut self, text: String) {
+    /// A notice that there is always room for: the job's first failure, or its last.
+    pub(super) fn insist(&mut self, text: String) {
         self.notices.push(text);
         (self.next, self.has_news) = (Time::ZERO, true);
     }

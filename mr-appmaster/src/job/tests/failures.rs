@@ -105,6 +105,27 @@ fn a_failure_is_one_notice_with_its_stderr_whichever_is_heard_first_and_whether_
 }
 
 #[test]
+fn many_lost_nodes_do_not_crowd_out_the_first_failure() {
+    let mut cluster = Cluster::new(plan(1, 1));
+    for node in (0..20).map(|number| format!("n{number}")) {
+        cluster.start(Map, &node);
+        cluster.lose(&node);
+    }
+    let worker = cluster.start(Map, "a");
+    cluster.fail(worker, panicked());
+    assert!(cluster.notices().contains("it panicked"));
+}
+
+#[test]
+fn an_attempt_over_its_memory_is_retried_on_another_node() {
+    let mut cluster = Cluster::new(plan(1, 1));
+    let worker = cluster.start(Map, "a");
+    cluster.exit(worker, OVER_MEMORY);
+    cluster.worker(worker, WorkerEvent::Disconnected);
+    assert_eq!((cluster.counter("Failed map tasks"), cluster.avoided()), (1, &["a".to_owned()][..]));
+}
+
+#[test]
 fn a_job_that_waits_for_its_last_failures_stderr_runs_nothing_and_does_not_wait_long() {
     let mut cluster = Cluster::new(plan(3, 1));
     let [worker, _] = ["a", "b"].map(|node| cluster.start(Map, node));
