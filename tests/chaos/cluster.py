@@ -9,6 +9,7 @@ from pathlib import Path
 from signal import Signals
 from typing import Any
 
+import clocks
 from hosts import Host, make_bridge
 
 NODES = ("node-1", "node-2", "node-3")
@@ -70,6 +71,7 @@ class Cluster:
             name: Host(name, number, mount_point)
             for number, name in enumerate((MANAGER, *NODES), start=1)
         }
+        clocks.install(list(self.hosts.values()), folder)
         init: list[str | Path] = [ryarn, "init", self._configs, f"--nodes={len(NODES)}"]
         subprocess.run(
             [*init, "--host", self.hosts[MANAGER].address], capture_output=True, check=True

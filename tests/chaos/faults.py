@@ -8,6 +8,7 @@ from random import Random
 from signal import SIGCONT, SIGKILL, SIGSTOP, SIGTERM, Signals
 from typing import NamedTuple
 
+import clocks
 from cluster import MANAGER, NODES, Cluster, Daemon
 from hosts import CLIENT_ADDRESS, Host
 
@@ -151,6 +152,13 @@ def _cut_link(cluster: Cluster, rng: Random) -> Wound:
     return _cut(host, {peer.name: peer.address}, rng)
 
 
+def _step_clock(cluster: Cluster, rng: Random) -> Wound:
+    host = rng.choice(list(cluster.hosts.values()))
+    hours = rng.choice([-1, 1]) * rng.randint(2, 11)
+    clocks.set_offset(host, hours * 3600)
+    return Wound(f"{host.name}, by {hours} h", partial(clocks.set_offset, host, 0))
+
+
 FAULTS: dict[str, Fault] = {
     "kill a task": partial(_signal_one, SIGKILL, TASK),
     "kill a master": partial(_signal_one, SIGKILL, MASTER),
@@ -169,4 +177,5 @@ FAULTS: dict[str, Fault] = {
     "isolate a node": partial(_isolate, NODES),
     "isolate the ResourceManager": partial(_isolate, (MANAGER,)),
     "cut one link": _cut_link,
+    "step a wall clock by hours": _step_clock,
 }

@@ -135,8 +135,10 @@ def arguments() -> argparse.Namespace:
         parser.error(f"{args.ryarn} does not exist")
     if os.geteuid() != 0:
         parser.error("making namespaces needs root")
-    if not all(map(shutil.which, ["ip", "mount", "nft", "nsenter", "setpriv", "tc", "unshare"])):
-        parser.error("install iproute2, mount, nftables and util-linux")
+    if not all(
+        map(shutil.which, ["cc", "ip", "mount", "nft", "nsenter", "setpriv", "tc", "unshare"])
+    ):
+        parser.error("install gcc, iproute2, mount, nftables and util-linux")
     return args
 
 

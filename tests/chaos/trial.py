@@ -15,7 +15,7 @@ from faults import KEEPER
 from injection import Injector
 from job import Job
 from orders import OUTCOME_FILE, Digests, Order, Outcome
-from workloads import WORKLOADS, digests
+from workloads import WORKLOADS
 
 # In the first job, faults meet downloads; the second meets whatever the first one's have left.
 LEAST_JOBS = 2
@@ -80,7 +80,7 @@ class Trial:
         wait_until_none(lambda: self._leftovers(shared))
         self._require_no_panic()
         # Only now, so that whatever was frozen or cut off has had its chance to spoil it.
-        return digests(output)
+        return workload.digests(output)
 
     def _leftovers(self, shared: Path) -> str | None:
         for name, daemon in self._cluster.daemons.items():

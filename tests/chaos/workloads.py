@@ -17,9 +17,28 @@ class Workload:
     command: tuple[str, ...]
     reduces: int = REDUCES
     jobs: int = 1
+    is_deterministic: bool = True
 
     def arguments(self, source: Path, output: Path) -> list[str | Path]:
+        if self.command[0] == "streaming":
+            return [
+                *self.command,
+                "-input",
+                source,
+                "-output",
+                output,
+                "-numReduceTasks",
+                str(self.reduces),
+            ]
         return [*self.command, source, output, f"--reducers={self.reduces}"]
+
+    def digests(self, output: Path) -> dict[str, str]:
+        """Each file of an output, with the hash of its bytes; or else the hash of all its lines."""
+        files = {file.name: file.read_bytes() for file in output.iterdir()}
+        if not self.is_deterministic:
+            lines = sorted(line for content in files.values() for line in content.splitlines())
+            files = dict.fromkeys(files, b"") | {"its sorted lines": b"\n".join(lines)}
+        return {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
 
 
 WORKLOADS = {
@@ -27,6 +46,11 @@ WORKLOADS = {
     "wordcount": Workload(("wordcount",)),
     "map-only": Workload(("wordcount",), reduces=0),
     "chain": Workload(("grep", "[a-f][0-9a-f]+"), jobs=2),
+    # Each attempt of a map gives its lines other keys, and so other reducers.
+    "scatter": Workload(
+        ("streaming", "-mapper", "sh -c 'shuf | cat -n'", "-reducer", "cut -f2"),
+        is_deterministic=False,
+    ),
 }
 
 
@@ -36,8 +60,3 @@ def write_input(path: Path) -> None:
     with path.open("w") as file:
         for _ in range(MAPS * LINES_PER_MAP):
             print(*rng.choices(words, k=WORDS_PER_LINE), file=file)
-
-
-def digests(output: Path) -> dict[str, str]:
-    """Each file of an output, with the hash of its bytes."""
-    return {file.name: hashlib.sha256(file.read_bytes()).hexdigest() for file in output.iterdir()}
