@@ -70,6 +70,7 @@ fn announce(line: &str) {
 pub fn resourcemanager(file: &Path) -> Result<ExitCode, Error> {
     host(Level::INFO, async |mut signals| {
         let mut resourcemanager = start_resourcemanager(file)?;
+        resourcemanager.reload_on_hangup().context("cannot catch signals").map_err(failed)?;
         announce(&format!("The ResourceManager is up at {}.", resourcemanager.address()));
         tokio::select! {
             () = signals.received() => Ok(()),

@@ -12,20 +12,38 @@ impl Resources {
     }
 
     /// Whether there is at least `wanted` of everything.
+    #[inline]
     pub fn covers(&self, wanted: &Self) -> bool {
         self.memory_mib >= wanted.memory_mib
             && self.cpu_millis >= wanted.cpu_millis
-            && wanted.named.iter().all(|(name, amount)| self.named.get(name).unwrap_or(&0) >= amount)
+            && (wanted.named.is_empty()
+                || wanted.named.iter().all(|(name, amount)| self.named.get(name).unwrap_or(&0) >= amount))
     }
 
+    #[inline]
     fn combine(&mut self, other: &Self, operation: fn(u64, u64) -> u64) {
         self.memory_mib = operation(self.memory_mib, other.memory_mib);
         self.cpu_millis = operation(self.cpu_millis, other.cpu_millis);
+        if !other.named.is_empty() {
+            self.combine_named(other, operation);
+        }
+    }
+
+    fn combine_named(&mut self, other: &Self, operation: fn(u64, u64) -> u64) {
         for (name, &amount) in &other.named {
             let own = self.named.entry(name.clone()).or_default();
             *own = operation(*own, amount);
         }
         self.named.retain(|_, amount| *amount > 0);
+    }
+
+    /// With `change` applied to each quantity.
+    #[inline]
+    pub fn map(&self, change: impl Fn(u64) -> u64) -> Self {
+        let mut changed = Self::new(change(self.memory_mib), change(self.cpu_millis));
+        let named = self.named.iter().map(|(name, &amount)| (name.clone(), change(amount)));
+        changed.named.extend(named.filter(|(_, amount)| *amount > 0));
+        changed
     }
 
     /// Raises each quantity to at least `other`'s.
@@ -36,6 +54,7 @@ impl Resources {
 
 /// Saturates, because the amounts come from peers.
 impl AddAssign<&Self> for Resources {
+    #[inline]
     fn add_assign(&mut self, other: &Self) {
         self.combine(other, u64::saturating_add);
     }
@@ -43,6 +62,7 @@ impl AddAssign<&Self> for Resources {
 
 /// Stops at zero.
 impl SubAssign<&Self> for Resources {
+    #[inline]
     fn sub_assign(&mut self, other: &Self) {
         self.combine(other, u64::saturating_sub);
     }

@@ -33,7 +33,7 @@ fn check_node_name(name: &str) -> Result<(), Status> {
 }
 
 impl Handle {
-    fn require_owner(&self, caller: &Caller) -> Result<(), Status> {
+    pub(crate) fn require_owner(&self, caller: &Caller) -> Result<(), Status> {
         if caller.user()? == *self.owner {
             return Ok(());
         }

@@ -8,6 +8,7 @@ use ryarn_proto::config::ConfigError;
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::Settings;
+use crate::queues::Queues;
 
 /// The ResourceManager's settings. `..Config::default()` leaves the optional ones unset.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -37,6 +38,9 @@ pub struct Config {
     pub max_finished_applications: Option<usize>,
     /// How much each user's uploads may take. Default: `10g`.
     pub upload_quota: Option<String>,
+    /// The `queues.toml` beside the configuration file, which need not exist.
+    #[serde(skip)]
+    pub queue_file: Option<PathBuf>,
 }
 
 impl Config {
@@ -47,10 +51,11 @@ impl Config {
         for written in [state_dir, ca_certificate, ca_key, certificate, private_key, root_key] {
             *written = path.parent().unwrap_or(path).join(&written);
         }
+        config.queue_file = Some(path.with_file_name("queues.toml"));
         Ok(config)
     }
 
-    pub(crate) fn settings(&self) -> anyhow::Result<Settings> {
+    pub(crate) fn settings(&self, queues: Queues) -> anyhow::Result<Settings> {
         let written = self.node_expiry.as_deref().unwrap_or("10s");
         let node_expiry = humantime::parse_duration(written)
             .ok()
@@ -67,6 +72,7 @@ impl Config {
             owner: self.owner.clone(),
             node_expiry_millis: node_expiry.as_millis() as u64,
             max_finished_applications,
+            queues,
         })
     }
 

@@ -10,7 +10,7 @@ use ryarn_proto::container_env::MASTER_SECRET;
 use ryarn_proto::token::{self, Key, Purpose, RESOURCEMANAGER};
 use ryarn_proto::{
     ApplicationClaim, ApplicationId, Assignment, AttemptId, ContainerClaim, Grant, NodeAccess, NodeAddress,
-    NodeCredential,
+    NodeCredential, Origin,
 };
 use tonic::Status;
 
@@ -141,7 +141,7 @@ impl Credentials {
             user: user.into(),
             size: grant.size.clone(),
             registration_number: grant.registration_number,
-            origin: None,
+            origin: Some(Origin { priority: grant.priority, request_id: grant.request_id, gang: grant.gang }),
         };
         grant.container_token = key.sign(Purpose::Container(claim), &node.name, GRANT_LIFETIME);
     }

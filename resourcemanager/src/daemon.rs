@@ -12,9 +12,11 @@ use ryarn_proto::certificates::Authority;
 use ryarn_proto::channel;
 use ryarn_proto::folders::create_passage;
 use ryarn_proto::token::Key;
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
+use crate::access::QueueFile;
 use crate::cluster::Snapshot;
 use crate::credentials::Credentials;
 use crate::driver::{self, Driver};
@@ -56,7 +58,8 @@ fn create_closed(folder: &Path) -> io::Result<()> {
 impl ResourceManager {
     /// Recovers what was stored, and starts to serve. Needs a tokio runtime.
     pub fn start(config: &Config, lifespan: Lifespan) -> anyhow::Result<Self> {
-        let (settings, quota) = (config.settings()?, config.upload_quota()?);
+        let (queue_file, queues) = QueueFile::open(config.queue_file.clone()).map_err(anyhow::Error::msg)?;
+        let (settings, quota) = (config.settings(queues)?, config.upload_quota()?);
         let root_key = Key::from_text(&read("root_key", &config.root_key)?).with_context(|| {
             format!("`root_key`, {}, is not a key that `ryarn init` wrote", config.root_key.display())
         })?;
@@ -97,8 +100,13 @@ impl ResourceManager {
             standings: snapshot.standings.clone().into(),
         });
         let (inbox, calls) = mpsc::channel(driver::INBOX);
-        let handle =
-            Handle { inbox, credentials: credentials.clone(), uploads, owner: config.owner.as_str().into() };
+        let handle = Handle {
+            inbox,
+            credentials: credentials.clone(),
+            uploads,
+            owner: config.owner.as_str().into(),
+            queue_file: Arc::new(queue_file),
+        };
 
         let serving = server
             // Masters send no heartbeats. Pings find one that is frozen, or whose machine has vanished.
@@ -129,6 +137,20 @@ impl ResourceManager {
     /// Makes a local file that never changes one of the owner's uploads, so that no client need send it.
     pub fn link_upload(&self, hash: &str, file: &Path) -> std::io::Result<()> {
         self.handle.uploads.link(&self.handle.owner, hash, file)
+    }
+
+    /// From now on, reads the queue file again at each SIGHUP.
+    pub fn reload_on_hangup(&mut self) -> io::Result<()> {
+        let (handle, mut hangups) = (self.handle.clone(), signal(SignalKind::hangup())?);
+        self.tasks.spawn(async move {
+            while hangups.recv().await.is_some() {
+                if let Err(refusal) = handle.reload_queue_file().await {
+                    tracing::error!("{}", refusal.message());
+                }
+            }
+            Ok(())
+        });
+        Ok(())
     }
 
     /// Waits until it cannot go on, and says why.

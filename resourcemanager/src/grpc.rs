@@ -7,9 +7,10 @@ use ryarn_proto::master_service_server::{self, MasterService, MasterServiceServe
 use ryarn_proto::node_service_server::{self, NodeService, NodeServiceServer};
 use ryarn_proto::{
     AddNodeRequest, Application, ApplicationId, Chunk, DownloadRequest, DrainRequest, Empty, FromMaster,
-    FromNode, ListApplicationsRequest, ListApplicationsResponse, ListNodesResponse, ListUsersResponse,
-    LocateLogsResponse, Name, NewApplicationRequest, NewApplicationResponse, Node, NodeCredential, Outcome,
-    Submission, SubmitResponse, ToMaster, ToNode, UploadResponse, UserCredential, channel, introspection,
+    FromNode, ListApplicationsRequest, ListApplicationsResponse, ListNodesResponse, ListQueuesResponse,
+    ListUsersResponse, LocateLogsResponse, MoveRequest, Name, NewApplicationRequest, NewApplicationResponse,
+    Node, NodeCredential, Outcome, Submission, SubmitResponse, ToMaster, ToNode, UploadResponse,
+    UserCredential, channel, introspection,
 };
 use tokio_stream::StreamExt;
 use tokio_stream::wrappers::{ReceiverStream, WatchStream};
@@ -113,6 +114,21 @@ impl ClientService for Handle {
     async fn locate_logs(&self, request: Request<ApplicationId>) -> Answer<LocateLogsResponse> {
         let (caller, id) = open(request)?;
         Ok(Response::new(LocateLogsResponse { nodes: self.locate_logs(&caller, id).await? }))
+    }
+
+    async fn r#move(&self, request: Request<MoveRequest>) -> Answer<Empty> {
+        let (caller, request) = open(request)?;
+        self.move_application(&caller, request).await.map(done)
+    }
+
+    async fn list_queues(&self, request: Request<Empty>) -> Answer<ListQueuesResponse> {
+        let (caller, _) = open(request)?;
+        Ok(Response::new(ListQueuesResponse { queues: self.list_queues(&caller).await? }))
+    }
+
+    async fn reload_queues(&self, request: Request<Empty>) -> Answer<ListQueuesResponse> {
+        let (caller, _) = open(request)?;
+        Ok(Response::new(ListQueuesResponse { queues: self.reload_queues(&caller).await? }))
     }
 
     async fn add_user(&self, request: Request<Name>) -> Answer<UserCredential> {

@@ -1,5 +1,6 @@
 //! The one way into a running ResourceManager. Every method takes the caller, and decides what it may do:
-//! a user has full access to the user's own applications, the owner to all, and the rest are only listed.
+//! a user has full access to the user's own applications, a queue's admins to those in it, the owner to
+//! all, and the rest are only listed.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -13,7 +14,8 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio_stream::{Stream, StreamExt};
 use tonic::Status;
 
-use crate::cluster::{ApplicationRecord, Cluster, Event};
+use crate::access::QueueFile;
+use crate::cluster::{Event, check_name};
 use crate::credentials::{Caller, Credentials};
 use crate::driver::{Call, Driver};
 use crate::links::Opened;
@@ -37,33 +39,10 @@ pub struct Handle {
     pub(crate) credentials: Arc<Credentials>,
     pub(crate) uploads: Arc<Uploads>,
     pub(crate) owner: Arc<str>,
+    pub(crate) queue_file: Arc<QueueFile>,
 }
 
-/// A user, with the rights that come with the name.
-struct Viewer {
-    name: String,
-    is_owner: bool,
-}
-
-impl Viewer {
-    /// The record of an unreadable application names no user, and holds nothing to hide.
-    fn may_see(&self, user: &str) -> bool {
-        self.is_owner || user == self.name || user.is_empty()
-    }
-
-    fn record<'a>(&self, cluster: &'a Cluster, id: ApplicationId) -> Result<&'a ApplicationRecord, Status> {
-        let record = cluster.record(id).ok_or_else(|| unknown(id))?;
-        if self.may_see(&record.user) {
-            return Ok(record);
-        }
-        Err(Status::permission_denied(format!(
-            "{id} belongs to {}; only that user and the cluster's owner may read or kill it",
-            record.user
-        )))
-    }
-}
-
-fn unknown(id: ApplicationId) -> Status {
+pub(crate) fn unknown(id: ApplicationId) -> Status {
     Status::not_found(format!(
         "this cluster has no {id}, or has forgotten it; `ryarn app list` shows what it has"
     ))
@@ -77,10 +56,6 @@ impl Handle {
     /// Tells whose token this is.
     pub fn authenticate(&self, token: &str) -> Result<Caller, Status> {
         self.credentials.authenticate(token)
-    }
-
-    fn viewer(&self, caller: &Caller) -> Result<Viewer, Status> {
-        caller.user().map(|name| Viewer { is_owner: name == *self.owner, name })
     }
 
     pub(crate) async fn call<T: Send + 'static>(
@@ -121,10 +96,23 @@ impl Handle {
     }
 
     /// Returns once the application is stored durably.
-    pub async fn submit(&self, caller: &Caller, submission: Submission) -> Result<SubmitResponse, Status> {
+    pub async fn submit(
+        &self,
+        caller: &Caller,
+        mut submission: Submission,
+    ) -> Result<SubmitResponse, Status> {
         let id = submission.id.unwrap_or_default();
         let is_unmanaged = submission.unmanaged;
-        self.commit(id, Event::Submit(caller.user()?, Box::new(submission))).await?;
+        let who = self.identify(caller).await?;
+        let accept = move |driver: &mut Driver| {
+            // A repeat is answered as the first was, whatever has become of its queue since.
+            if driver.cluster.record(id).is_none() {
+                check_name(&submission.queue, "queue")?;
+                submission.queue = driver.cluster.queues().route(&who, &submission.queue)?.into();
+            }
+            driver.handle(Event::Submit(who.user, Box::new(submission))).map(|()| driver.when_saved(id))
+        };
+        self.call(accept).await?.await.map_err(stopped)?;
         let master_token = is_unmanaged.then(|| self.credentials.master_token(id.attempt(1)));
         Ok(SubmitResponse { master_token: master_token.unwrap_or_default() })
     }
@@ -135,7 +123,7 @@ impl Handle {
         caller: &Caller,
         id: ApplicationId,
     ) -> Result<watch::Receiver<Application>, Status> {
-        let viewer = self.viewer(caller)?;
+        let viewer = self.identify(caller).await?;
         self.call(move |driver| {
             viewer.record(&driver.cluster, id)?;
             let current = driver.cluster.application(id).ok_or_else(|| unknown(id))?;
@@ -146,8 +134,8 @@ impl Handle {
 
     /// Starts to end an application, and returns once that is durable.
     pub async fn kill(&self, caller: &Caller, id: ApplicationId) -> Result<(), Status> {
-        let viewer = self.viewer(caller)?;
-        let name = self.call(move |driver| viewer.record(&driver.cluster, id).map(|_| viewer.name)).await?;
+        let viewer = self.identify(caller).await?;
+        let name = self.call(move |driver| viewer.record(&driver.cluster, id).map(|_| viewer.user)).await?;
         self.commit(id, Event::Kill(id, name)).await
     }
 
@@ -157,7 +145,7 @@ impl Handle {
         caller: &Caller,
         request: ListApplicationsRequest,
     ) -> Result<ListApplicationsResponse, Status> {
-        let viewer = self.viewer(caller)?;
+        let viewer = self.identify(caller).await?;
         let mut states: Vec<ApplicationState> = (request.states.iter())
             .map(|&state| state.try_into())
             .collect::<Result<_, _>>()
@@ -171,7 +159,7 @@ impl Handle {
                 ids.by_ref().take(PAGE).filter_map(|id| cluster.application(id)).collect();
             for application in &mut applications {
                 let phases = application.report.take().map(|report| report.phases);
-                if viewer.may_see(&application.user) {
+                if viewer.may_see(cluster, &application.user, &application.queue) {
                     application.report = phases.map(|phases| Report { phases, ..Report::default() });
                 } else {
                     application.diagnostics.clear();
@@ -191,7 +179,7 @@ impl Handle {
 
     /// Leave to read an application's logs, on each node that has some.
     pub async fn locate_logs(&self, caller: &Caller, id: ApplicationId) -> Result<Vec<NodeAccess>, Status> {
-        let viewer = self.viewer(caller)?;
+        let viewer = self.identify(caller).await?;
         let find = move |Driver { cluster, .. }: &mut Driver| {
             Ok((viewer.record(cluster, id)?.user.clone(), cluster.log_nodes(id)))
         };

@@ -4,6 +4,7 @@
 //! and the peers' streams. All callers reach that task through a [`Handle`], which checks who they are;
 //! the gRPC services only translate.
 
+mod access;
 mod admin;
 #[doc(hidden)]
 pub mod cluster;
@@ -14,6 +15,8 @@ mod driver;
 mod grpc;
 mod handle;
 mod links;
+#[doc(hidden)]
+pub mod queues;
 mod scheduler;
 mod store;
 mod throttle;

@@ -8,10 +8,9 @@ use tonic::Status;
 use super::application::Phase;
 use super::validation::{check_hashes, check_submission, uploads_of};
 use super::{ApplicationRecord, Cluster, Holder};
-use crate::scheduler::{NodeId, Offer};
+use crate::queues::Part;
+use crate::scheduler::{Needs, NodeId, Offer};
 
-/// The only queue.
-pub const QUEUE: &str = "default";
 const MAX_LIVE_APPLICATIONS: usize = 10_000;
 /// Beyond this, a user's oldest unused id lapses.
 const MAX_UNUSED_IDS: usize = 4096;
@@ -54,12 +53,7 @@ impl Cluster {
             return Ok(());
         }
         check_submission(&mut submission)?;
-        if submission.queue != QUEUE {
-            return Err(Status::failed_precondition(format!(
-                "there is no queue {:?}; this cluster has only {QUEUE:?}",
-                submission.queue
-            )));
-        }
+        self.queues().leaf(&submission.queue)?;
         if self.live.len() >= MAX_LIVE_APPLICATIONS {
             return Err(Status::resource_exhausted(format!(
                 "the cluster already has {MAX_LIVE_APPLICATIONS} unfinished applications; submit again later"
@@ -87,14 +81,45 @@ impl Cluster {
         Ok(())
     }
 
-    /// Why none of the nodes could ever run the application. `None` also while there is no node.
-    pub(super) fn obstacle(&self, user: &str, submission: &Submission) -> Option<String> {
+    pub(super) fn needs(&self, user: &str, submission: &Submission) -> Needs {
+        Needs {
+            is_owner: user == self.settings.owner,
+            platform: submission.platform.clone(),
+            labels: submission.labels.iter().cloned().collect(),
+        }
+    }
+
+    /// Why the application could never run. `None` also while there is no node.
+    fn obstacle(&self, user: &str, submission: &Submission) -> Option<String> {
+        self.node_obstacle(user, submission).or_else(|| self.queue_obstacle(&submission.queue, submission))
+    }
+
+    pub(super) fn queue_obstacle(&self, queue: &str, submission: &Submission) -> Option<String> {
+        let spec = self.queues().leaf(queue).ok()?;
+        let (part, key) = (spec.maximum, "maximum").min((spec.user_limit, "user_limit"));
+        let (mut total, mut both) =
+            (Resources::default(), submission.master_size.clone().unwrap_or_default());
+        both += &submission.largest_container.clone().unwrap_or_default();
+        let is_enough = |offer: &Offer| {
+            total += &offer.capacity;
+            part.of(&total).covers(&both)
+        };
+        (part < Part::WHOLE && !self.offers().any(is_enough) && total.memory_mib > 0).then(|| {
+            format!(
+                "its master and its largest container need ({both}), and the `{key}` of the queue {queue:?} is \
+                 {part} of the cluster ({}); ask for less, or use another queue",
+                part.of(&total)
+            )
+        })
+    }
+
+    pub(super) fn node_obstacle(&self, user: &str, submission: &Submission) -> Option<String> {
         let master = submission.master_size.clone().unwrap_or_default();
         let largest = submission.largest_container.clone().unwrap_or_default();
-        let mut both = master.clone();
+        let (mut both, needs) = (master.clone(), self.needs(user, submission));
         both += &largest;
-        let serving = || self.offers().filter(|offer| offer.serves(user));
-        let running = || serving().filter(|offer| offer.runs(submission.platform.as_ref()));
+        let serving = || self.offers().filter(|offer| offer.serves(&needs));
+        let running = || serving().filter(|offer| offer.meets(&needs));
         if self.offers().next().is_none() || running().any(|offer| offer.capacity.covers(&both)) {
             return None;
         }
@@ -102,6 +127,11 @@ impl Cluster {
             (Some(Offer { capacity, .. }), ..) => format!(
                 "no node can hold a container of ({largest}) beside the master's ({master}): the node with the \
                  most memory has ({capacity}); ask for less, or raise `memory` or `vcores` in a node's .toml file"
+            ),
+            (None, Some(_), _) if serving().any(|offer| offer.runs(&needs)) => format!(
+                "none of the {} node(s) that could run it has the labels {:?}; `ryarn node list --json` shows theirs",
+                serving().filter(|offer| offer.runs(&needs)).count(),
+                submission.labels
             ),
             (None, Some(Offer { platform, .. }), Some(needed)) => format!(
                 "the program needs {needed}, which no node has (one has {platform}); build it for the nodes' \
@@ -119,11 +149,12 @@ impl Cluster {
         &self,
         record: &ApplicationRecord,
         size: &Resources,
+        labels: &BTreeSet<String>,
     ) -> impl Iterator<Item = NodeId> {
+        let needs = self.needs(&record.user, &record.submission);
         self.living_nodes().filter(move |&node| {
             let offer = &self.scheduler.nodes[node].offer;
-            let platform = record.submission.platform.as_ref();
-            offer.serves(&record.user) && offer.runs(platform) && offer.capacity.covers(size)
+            offer.meets(&needs) && labels.is_subset(&offer.labels) && offer.capacity.covers(size)
         })
     }
 

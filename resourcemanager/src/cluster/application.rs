@@ -1,12 +1,12 @@
 //! A live application, and the steps that it takes by itself once its record is durable.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use ryarn_proto::{ApplicationId, AttemptId, ContainerId, Resources};
 
 use super::mailbox::Mailbox;
 use super::{ApplicationRecord, Cluster};
-use crate::scheduler::{AskKey, Needs, NodeId, Role};
+use crate::scheduler::{NodeId, Role, Terms};
 
 /// Where a live application stands. The phases from `Concluded` on have an outcome in the record.
 #[derive(Debug, PartialEq)]
@@ -42,8 +42,8 @@ pub struct Application {
     pub mailbox: Option<Mailbox>,
     /// Between two masters of an application that keeps its containers: what the next one is to hear.
     pub bequest: Option<Mailbox>,
-    /// For such an application, the asks that its containers answer.
-    pub origins: BTreeMap<ContainerId, AskKey>,
+    /// Whether the timer for its unused grants is set.
+    pub has_grants: bool,
     /// The nodes that serve files of it.
     pub published_on: BTreeSet<NodeId>,
 }
@@ -70,14 +70,19 @@ impl Application {
     }
 
     pub fn master_role(&self) -> Role {
-        Role::Master { largest: self.record.submission.largest_container.clone().unwrap_or_default() }
+        Role::Master { largest: self.record.submission.largest_container.clone().unwrap_or_default().into() }
     }
 }
 
 impl Cluster {
     pub(super) fn add_application(&mut self, id: ApplicationId, record: ApplicationRecord, phase: Phase) {
-        let needs = Needs { user: record.user.clone(), platform: record.submission.platform.clone() };
-        self.scheduler.add_application(id.attempt(record.attempt), needs);
+        let terms = Terms {
+            user: record.user.clone(),
+            queue: record.submission.queue.clone(),
+            priority: record.submission.priority,
+            needs: self.needs(&record.user, &record.submission),
+        };
+        self.scheduler.add_application(id.attempt(record.attempt), terms);
         if self.offers().next().is_none() && !record.outcome().is_final() {
             self.admission.unvetted.insert(id);
         }
@@ -89,7 +94,7 @@ impl Cluster {
             nodes: BTreeSet::new(),
             mailbox: None,
             bequest: None,
-            origins: BTreeMap::new(),
+            has_grants: false,
             published_on: BTreeSet::new(),
         };
         self.live.insert(id, application);
@@ -135,7 +140,7 @@ impl Cluster {
             }
             Phase::Launched { .. } => self.greet_master(id),
             Phase::Concluded => self.begin_stopping(id),
-            Phase::Stopping if self.scheduler.containers_of(id).next().is_none() => self.begin_cleanup(id),
+            Phase::Stopping if self.scheduler.tenant(id).containers == 0 => self.begin_cleanup(id),
             Phase::Sweeping(nodes) if nodes.is_empty() => self.close(id),
             Phase::Closing => self.retire(id),
             Phase::Queued | Phase::Stopping | Phase::CleaningUp(_) | Phase::Sweeping(_) => {}

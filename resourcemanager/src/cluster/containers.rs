@@ -1,6 +1,6 @@
 //! A container from its grant to its completion.
 
-use ryarn_proto::exit_status::{ABORTED, DISKS_FAILED, KILLED_BY_RESOURCEMANAGER};
+use ryarn_proto::exit_status::{ABORTED, DISKS_FAILED, KILLED_BY_RESOURCEMANAGER, PREEMPTED};
 use ryarn_proto::{ApplicationId, Assignment, Completion, ContainerId, Grant, NodeAccess, Stop};
 
 use super::Cluster;
@@ -8,27 +8,30 @@ use super::application::Phase;
 use super::mailbox::News;
 use super::timers::Timer;
 use super::validation::cut_diagnostics;
-use crate::scheduler::{AskKey, Container, NodeId, Placement, Role, Status};
+use crate::scheduler::{Container, NodeId, Role, Status};
 
 /// How long a master has to start a container that it was granted.
 const GRANT_MILLIS: u64 = 30_000;
+/// One application's containers are searched for unused grants at most this often.
+const SEARCH_MILLIS: u64 = 1000;
 
 impl Cluster {
     /// Tells the master of a task's container, or the node of a launch's.
-    pub(super) fn announce(&mut self, placement: Placement) {
-        let (Placement::Task { container: id, .. } | Placement::Launch { container: id }) = placement;
-        let Container { node, size, role, .. } = &self.scheduler.containers()[&id];
-        let (node, size, is_cleanup) = (*node, Some(size.clone()), *role == Role::Cleanup);
+    pub(super) fn announce(&mut self, id: ContainerId) {
+        let Container { node, role, .. } = &self.scheduler.containers()[&id];
+        let (node, is_cleanup) = (*node, *role == Role::Cleanup);
+        let grant = (*role == Role::Task).then(|| self.grant(id));
         let Some(application) = self.touch(id.application_id()) else { return };
         application.nodes.insert(node);
 
-        if let Placement::Task { key, .. } = placement {
-            if application.keeps_containers() {
-                application.origins.insert(id, key);
+        if let (Some(grant), Some(mailbox)) = (grant, &mut application.mailbox) {
+            mailbox.post(News::Granted(grant, node));
+            if !std::mem::replace(&mut application.has_grants, true) {
+                self.timers.set(Timer::GrantsUnused(id.application_id()), GRANT_MILLIS);
             }
-            self.tell_master(id.attempt_id(), News::Granted(self.grant(id, key), node));
-            return self.timers.set(Timer::GrantUnused(id), GRANT_MILLIS);
+            return;
         }
+        let size = Some(application.master_size());
         let (user, submission) = (application.record.user.clone(), &application.record.submission);
         let launch = if is_cleanup { submission.cleanup.clone() } else { submission.master.clone() };
         if is_cleanup {
@@ -42,13 +45,14 @@ impl Cluster {
     }
 
     /// The tokens are added by whoever holds the keys.
-    pub(super) fn grant(&self, id: ContainerId, key: AskKey) -> Grant {
-        let Container { node, size, .. } = &self.scheduler.containers()[&id];
+    pub(super) fn grant(&self, id: ContainerId) -> Grant {
+        let Container { node, size, origin, .. } = &self.scheduler.containers()[&id];
         let member = self.member(*node);
         Grant {
             container: Some(id),
-            priority: key.priority,
-            request_id: key.request_id,
+            priority: origin.priority,
+            request_id: origin.request_id,
+            gang: origin.gang,
             size: Some(size.clone()),
             access: Some(NodeAccess { node: Some(member.address.clone()), token: String::new() }),
             container_token: String::new(),
@@ -58,30 +62,35 @@ impl Cluster {
     }
 
     pub(super) fn container_started(&mut self, node: NodeId, id: ContainerId) {
-        if self.scheduler.containers().get(&id).is_none_or(|container| container.node != node) {
+        if !self.scheduler.note_start(id, node) {
             let stop = stop_order(id, ABORTED, "the ResourceManager has no grant for it");
-            return self.tell_node(node, |message| message.stops.push(stop));
-        }
-        if let Some(status @ Status::Granted) = self.scheduler.status_mut(id) {
-            *status = Status::Running;
-            self.timers.cancel(Timer::GrantUnused(id));
+            self.tell_node(node, |message| message.stops.push(stop));
         }
     }
 
-    pub(super) fn grant_expired(&mut self, id: ContainerId) {
-        self.stop(id, ABORTED, &format!("it was not started within {} s of its grant", GRANT_MILLIS / 1000));
+    /// Takes back the grants that an application has left unused for too long.
+    pub(super) fn expire_grants(&mut self, id: ApplicationId) {
+        let unused = self.scheduler.containers().of(id).filter(|(_, it)| it.status == Status::Granted);
+        let millis_left = |booked_at: u64| (booked_at + GRANT_MILLIS).saturating_sub(self.scheduler.now);
+        let mut unused: Vec<_> =
+            unused.map(|(id, container)| (millis_left(container.booked_at), id)).collect();
+        unused.sort_unstable();
+        let why = format!("it was not started within {} s of its grant", GRANT_MILLIS / 1000);
+        for (millis_left, container) in unused {
+            if millis_left > 0 {
+                return self.timers.set(Timer::GrantsUnused(id), millis_left.max(SEARCH_MILLIS));
+            }
+            self.stop(container, ABORTED, &why);
+        }
+        self.live.get_mut(&id).into_iter().for_each(|application| application.has_grants = false);
     }
 
     /// Has a container stopped, and returns false if that was under way. Its room stays taken until the
     /// node reports the completion: even one that seems unstarted may be starting.
     pub(super) fn stop(&mut self, id: ContainerId, exit_status: i32, why: &str) -> bool {
-        let Some(status @ (Status::Granted | Status::Running)) = self.scheduler.status_mut(id) else {
-            return false;
-        };
         let stop = stop_order(id, exit_status, why);
-        *status = Status::Stopping(stop.clone());
-        self.timers.cancel(Timer::GrantUnused(id));
-        self.tell_node(self.scheduler.containers()[&id].node, |message| message.stops.push(stop));
+        let Some(node) = self.scheduler.note_stop(id, &stop) else { return false };
+        self.tell_node(node, |message| message.stops.push(stop));
         true
     }
 
@@ -108,7 +117,6 @@ impl Cluster {
     }
 
     fn container_ended(&mut self, id: ContainerId, completion: Completion, at_fault: bool) {
-        self.timers.cancel(Timer::GrantUnused(id));
         if let Some(container) = self.scheduler.unbook(id) {
             self.report_end(id, &container.role, container.node, completion, at_fault);
         }
@@ -128,14 +136,14 @@ impl Cluster {
             let node = &cluster.member(node).address.name;
             format!("exit status {} on {node}. {}", end.exit_status, end.diagnostics).trim_end().to_owned()
         };
-        let at_fault = at_fault && !matches!(end.exit_status, DISKS_FAILED | KILLED_BY_RESOURCEMANAGER);
+        let at_fault =
+            at_fault && !matches!(end.exit_status, DISKS_FAILED | KILLED_BY_RESOURCEMANAGER | PREEMPTED);
         // Another try would go to the same disk at once.
         let is_last_resort = end.exit_status == DISKS_FAILED && !self.scheduler.nodes.is_any_open();
         let Some(application) = self.touch(application_id) else { return };
         let is_cleanup = application.phase == Phase::CleaningUp(Some(id));
         match role {
             Role::Task if application.keeps_containers() => {
-                application.origins.remove(&id);
                 let mailbox = application.mailbox.as_mut();
                 mailbox
                     .unwrap_or_else(|| application.bequest.get_or_insert_default())

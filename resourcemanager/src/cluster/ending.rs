@@ -79,7 +79,7 @@ impl Cluster {
         if application.record.submission.cleanup.is_none() {
             return self.end_cleanup(id, None);
         }
-        let able: Vec<NodeId> = self.able_nodes(&application.record, &size).collect();
+        let able: Vec<NodeId> = self.able_nodes(&application.record, &size, &Default::default()).collect();
         if able.is_empty() {
             return self.end_cleanup(id, Some("no node could run it"));
         }
@@ -89,8 +89,8 @@ impl Cluster {
             |&node: &NodeId| self.is_connected(node) && self.scheduler.nodes[node].free().covers(&size);
         match able.into_iter().find(has_room).filter(|_| !self.scheduler.nodes.is_any_open()) {
             Some(node) => {
-                let placement = self.scheduler.place_launch(id, Role::Cleanup, size, node);
-                self.announce(placement);
+                let container = self.scheduler.place_launch(id, Role::Cleanup, size, node);
+                self.announce(container);
             }
             None => self.scheduler.request_launch(id, Role::Cleanup, size),
         }
@@ -157,6 +157,7 @@ impl Cluster {
             self.announce_end(id);
         }
         self.scheduler.remove_application(id);
+        self.timers.cancel(Timer::GrantsUnused(id));
         let Some(application) = self.live.remove(&id) else { return };
         tracing::info!("{id} has ended as {:?}", application.record.final_status());
         self.remember(id, application.record);

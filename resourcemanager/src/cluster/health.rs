@@ -1,12 +1,12 @@
 //! Nodes that are alive but take no work: for their disks, or because they are restarting.
 
-use ryarn_proto::{ApplicationId, ApplicationState, FinalStatus, NodeState, Resources};
+use ryarn_proto::{ApplicationId, ApplicationState, FinalStatus, NodeState};
 
 use super::membership::{Member, Presence};
 use super::timers::Timer;
 use super::validation::cut_trouble;
 use super::{ApplicationRecord, Cluster, Effect};
-use crate::scheduler::NodeId;
+use crate::scheduler::{Demand, NodeId};
 
 /// How long applications wait when no node has a usable disk. Their own files may be what fills the disks.
 const ALL_DISKS_BAD_MILLIS: u64 = 60_000;
@@ -74,8 +74,7 @@ impl Cluster {
 
     /// To be called when a node enters or leaves service.
     pub(super) fn service_changed(&mut self) {
-        // Why they wait may have changed.
-        self.touched.extend(self.live.keys());
+        self.has_service_changed = true;
         let mut alive = self.members.iter().filter(|member| member.presence != Presence::Lost).peekable();
         if alive.peek().is_none() || alive.any(|member| member.trouble.is_empty()) {
             self.timers.cancel(Timer::AllDisksBad);
@@ -85,18 +84,28 @@ impl Cluster {
     }
 
     /// Why the nodes that could hold such a container take none, if there are some and none does.
-    pub(super) fn why_out_of_service(&self, record: &ApplicationRecord, size: &Resources) -> Option<String> {
-        let mut able = self.able_nodes(record, size).map(|node| self.member(node));
+    pub(super) fn why_out_of_service(&self, record: &ApplicationRecord, demand: &Demand) -> Option<String> {
+        let mut able = self.able_nodes(record, &demand.size, &demand.labels).map(|node| self.member(node));
         let first = able.next().filter(|first| !first.is_in_service())?;
-        let why = || format!("{} takes no work, because {}", first.address.name, first.health().1);
-        (!able.any(Member::is_in_service)).then(why)
+        let count = able.try_fold(1, |count, other| (!other.is_in_service()).then_some(count + 1))?;
+        let why = format!("{} takes no work, because {}", first.address.name, first.health().1);
+        Some(if count == 1 {
+            why
+        } else {
+            format!("none of the {count} that could hold it is in service; {why}")
+        })
     }
 
     /// Fails the applications that can do nothing until a disk has room.
     pub(super) fn fail_stranded(&mut self) {
         let stranded = self.live.values().filter(|it| !it.has_outcome() && !it.record.decided);
         let stranded: Vec<(ApplicationId, String)> = stranded
-            .filter_map(|it| Some((it.id(), self.why_out_of_service(&it.record, &self.awaited_room(it)?.1)?)))
+            .filter_map(|it| {
+                Some((
+                    it.id(),
+                    self.why_out_of_service(&it.record, self.scheduler.tenant(it.id()).vital_ask()?)?,
+                ))
+            })
             .collect();
         for (id, why) in stranded {
             let why = format!("no node had a usable disk for {} s: {why}", ALL_DISKS_BAD_MILLIS / 1000);

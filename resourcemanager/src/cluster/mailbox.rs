@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use ryarn_proto::{Completion, Grant, Registered, ToMaster};
+use ryarn_proto::{Completion, Grant, Preemption, Registered, ToMaster};
 
 use crate::scheduler::{AskKey, NodeId};
 
@@ -40,6 +40,8 @@ pub struct Mailbox {
     sent_news: VecDeque<(u64, News)>,
     surplus: u32,
     surplus_unsent: bool,
+    warning: Preemption,
+    warning_unsent: bool,
 }
 
 fn key_of(grant: &Grant) -> AskKey {
@@ -61,6 +63,8 @@ impl Mailbox {
             unsent,
             surplus: self.surplus,
             surplus_unsent: self.surplus > 0,
+            warning_unsent: !self.warning.victims.is_empty(),
+            warning: std::mem::take(&mut self.warning),
             ..Self::default()
         };
     }
@@ -81,6 +85,12 @@ impl Mailbox {
     pub fn set_surplus(&mut self, surplus: u32) {
         self.surplus_unsent |= surplus != self.surplus;
         self.surplus = surplus;
+    }
+
+    /// One without victims withdraws the last.
+    pub fn set_warning(&mut self, warning: Preemption) {
+        self.warning_unsent |= warning.victims != self.warning.victims;
+        self.warning = warning;
     }
 
     /// Counts a released container against the surplus, so that the master does not give it back twice.
@@ -112,9 +122,26 @@ impl Mailbox {
         })
     }
 
+    /// A gang is never split: it waits for the next message, or has one to itself.
+    fn next_message_length(&self) -> usize {
+        let gang_at = |position: usize| match self.unsent.get(position) {
+            Some(News::Granted(grant, _)) if grant.gang != 0 => Some(grant.gang),
+            _ => None,
+        };
+        let Some(gang) = gang_at(MAX_NEWS_PER_MESSAGE) else {
+            return self.unsent.len().min(MAX_NEWS_PER_MESSAGE);
+        };
+        let is_member = |&position: &usize| gang_at(position) == Some(gang);
+        match (0..MAX_NEWS_PER_MESSAGE).find(is_member) {
+            Some(0) => (0..).take_while(is_member).count(),
+            first => first.unwrap_or(MAX_NEWS_PER_MESSAGE),
+        }
+    }
+
     /// The next message to send, if there is anything to say and a stream to say it on.
     pub fn next_message(&mut self) -> Option<ToMaster> {
-        let has_news = self.greeting.is_some() || self.surplus_unsent || !self.unsent.is_empty();
+        let has_news =
+            self.greeting.is_some() || self.surplus_unsent || self.warning_unsent || !self.unsent.is_empty();
         if self.stream != Stream::Greeted || !has_news {
             return None;
         }
@@ -123,9 +150,10 @@ impl Mailbox {
             sequence: self.sequence,
             registered: self.greeting.take(),
             surplus: std::mem::take(&mut self.surplus_unsent).then_some(self.surplus),
+            preemption: std::mem::take(&mut self.warning_unsent).then(|| self.warning.clone()),
             ..ToMaster::default()
         };
-        for news in self.unsent.drain(..self.unsent.len().min(MAX_NEWS_PER_MESSAGE)) {
+        for news in self.unsent.drain(..self.next_message_length()) {
             match news {
                 News::Granted(grant, node) => {
                     self.sent_grants.push_back((self.sequence, key_of(&grant), node));

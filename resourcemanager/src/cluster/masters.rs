@@ -19,8 +19,6 @@ pub const REATTACH_MILLIS: u64 = 30_000;
 const ATTEMPTS_AFTER_DECISION: u32 = 3;
 const MAX_ASKS: usize = 10_000;
 const MAX_PLACES: usize = 100_000;
-/// Surpluses are computed at most this often, because the cost grows with the number of applications.
-const REBALANCE_MILLIS: u64 = 50;
 
 /// The answer to a master that no longer speaks for its application.
 pub fn attempt_is_over(attempt: AttemptId) -> Status {
@@ -91,11 +89,9 @@ impl Cluster {
         for (id, container) in self.scheduler.containers_of(id).filter(|(_, it)| it.role == Role::Task) {
             if id.attempt_id() == attempt {
                 greeting.containers.push(id);
-            } else if let (Some(&key), scheduler::Status::Running) =
-                (application.origins.get(&id), &container.status)
-            {
+            } else if application.keeps_containers() && container.status == scheduler::Status::Running {
                 greeting.containers.push(id);
-                greeting.kept.push(self.grant(id, key));
+                greeting.kept.push(self.grant(id));
             }
         }
         if let Some(Application { mailbox: Some(mailbox), phase, .. }) = self.live.get_mut(&id) {
@@ -111,24 +107,20 @@ impl Cluster {
         ensure(mailbox.acknowledge(message.acknowledged), "acknowledged", || {
             "is beyond the last message of this stream".into()
         })?;
-        if !message.asks.is_empty() {
-            let unseen = mailbox.unseen_grants();
-            for ask in message.asks {
-                let (key, mut demand) = check_ask(ask)?;
-                for &node in unseen.get(&key).into_iter().flatten() {
-                    demand.deduct(&self.scheduler.nodes[node].offer);
-                }
-                self.scheduler.ask(id, key, demand);
+        let unseen = if message.asks.is_empty() { Default::default() } else { mailbox.unseen_grants() };
+        for ask in message.asks {
+            let (key, mut demand) = check_ask(ask)?;
+            for &node in unseen.get(&key).into_iter().flatten() {
+                demand.deduct(&self.scheduler.nodes, node);
             }
-            let asks = &self.scheduler.tenant(id).asks;
-            let places: usize =
-                asks.values().map(|ask| ask.hosts.len() + ask.racks.len() + ask.avoid.len()).sum();
-            ensure(asks.len() <= MAX_ASKS && places <= MAX_PLACES, "asks", || {
-                format!(
-                    "may hold {MAX_ASKS} open asks with {MAX_PLACES} places in all; count equal ones together"
-                )
-            })?;
+            self.scheduler.ask(id, key, demand);
         }
+        let tenant = self.scheduler.tenant(id);
+        ensure(tenant.asks.len() <= MAX_ASKS && tenant.places <= MAX_PLACES, "asks", || {
+            format!(
+                "may hold {MAX_ASKS} open asks with {MAX_PLACES} places in all; count equal ones together"
+            )
+        })?;
         for container in message.releases.into_iter().filter(|container| container.application_id() == id) {
             let is_task =
                 self.scheduler.containers().get(&container).is_some_and(|held| held.role == Role::Task);
@@ -209,22 +201,6 @@ impl Cluster {
             mailbox.reset(Stream::Closed);
             application.bequest = application.keeps_containers().then_some(mailbox);
             self.journal.dismissals.push(application.attempt());
-        }
-    }
-
-    /// Tells masters how many containers they owe to others, now or when the last round is old enough.
-    pub(super) fn rebalance(&mut self) {
-        let is_needed = self.scheduler.is_anyone_waiting() || !self.owing.is_empty();
-        if self.timers.is_set(Timer::Rebalance) || !std::mem::take(&mut self.shares_changed) || !is_needed {
-            return;
-        }
-        self.timers.set(Timer::Rebalance, REBALANCE_MILLIS);
-        let surpluses = self.scheduler.surpluses();
-        let owed_before = std::mem::replace(&mut self.owing, surpluses.keys().copied().collect());
-        for id in &owed_before | &self.owing {
-            if let Some(mailbox) = self.touch(id).and_then(|application| application.mailbox.as_mut()) {
-                mailbox.set_surplus(surpluses.get(&id).copied().unwrap_or(0));
-            }
         }
     }
 }

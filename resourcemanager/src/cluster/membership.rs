@@ -50,6 +50,8 @@ pub struct Member {
     pub trouble: String,
     /// Whether the owner has taken it out of service.
     pub draining: bool,
+    /// When it last spoke. Its timer is put off only when it runs out.
+    heard_at: u64,
 }
 
 impl Cluster {
@@ -63,7 +65,9 @@ impl Cluster {
 
     /// The nodes that are not lost.
     pub(super) fn living_nodes(&self) -> impl Iterator<Item = NodeId> {
-        self.node_ids.values().copied().filter(|&node| self.member(node).presence != Presence::Lost)
+        (0..self.members.len() as u32)
+            .map(NodeId)
+            .filter(|&node| self.member(node).presence != Presence::Lost)
     }
 
     pub(super) fn offers(&self) -> impl Iterator<Item = &Offer> {
@@ -79,7 +83,8 @@ impl Cluster {
             rack: offer.rack,
             capacity: Some(offer.capacity),
             platform: Some(offer.platform),
-            only_owner: offer.only_user.is_some(),
+            only_owner: offer.only_owner,
+            labels: offer.labels.into_iter().collect(),
             ..Registration::default()
         };
         let record = NodeRecord {
@@ -116,20 +121,32 @@ impl Cluster {
             rack: registration.rack.clone(),
             capacity: registration.capacity.clone().unwrap_or_default(),
             platform: registration.platform.clone().unwrap_or_default(),
-            only_user: registration.only_owner.then(|| self.settings.owner.clone()),
+            labels: registration.labels.iter().cloned().collect(),
+            only_owner: registration.only_owner,
         };
         self.scheduler.nodes.describe(node, offer);
         match self.members.get_mut(node.0 as usize) {
-            Some(member) => (member.address, member.presence) = (address, presence),
+            Some(member) => member.address = address,
             None => self.members.push(Member {
                 address,
                 presence,
                 registrations: 0,
                 trouble: String::new(),
                 draining: false,
+                heard_at: 0,
             }),
         }
+        self.set_presence(node, presence);
         node
+    }
+
+    fn set_presence(&mut self, node: NodeId, presence: Presence) {
+        self.members[node.0 as usize].presence = presence;
+        if presence == Presence::Lost {
+            self.lost.insert(node);
+        } else {
+            self.lost.remove(&node);
+        }
     }
 
     fn patience_millis(&self, node: NodeId) -> u64 {
@@ -138,6 +155,7 @@ impl Cluster {
 
     /// Starts the time after which a silent node is lost.
     pub(super) fn await_word(&mut self, node: NodeId) {
+        self.members[node.0 as usize].heard_at = self.timers.awake();
         self.timers.set(Timer::NodeSilent(node), self.patience_millis(node));
     }
 
@@ -160,7 +178,7 @@ impl Cluster {
         };
         self.tell_node(node, |message| message.welcome = Some(welcome));
 
-        let booked = self.scheduler.nodes[node].containers.clone();
+        let booked = self.containers_on(node);
         let mut reported: BTreeSet<ContainerId> =
             registration.containers.iter().filter_map(|live| live.id).collect();
         first.started.extend(booked.intersection(&reported));
@@ -177,6 +195,7 @@ impl Cluster {
         for id in registration.applications {
             self.note_files(node, id);
         }
+        self.await_word(node);
         self.node_said(name, first);
 
         self.stop_expecting(node);
@@ -187,9 +206,13 @@ impl Cluster {
         Ok(())
     }
 
+    fn containers_on(&self, node: NodeId) -> BTreeSet<ContainerId> {
+        self.scheduler.nodes[node].containers.iter().copied().collect()
+    }
+
     fn disown_if_unknown(&mut self, node: NodeId, id: ContainerId, size: Resources) {
         if !self.scheduler.containers().contains_key(&id) {
-            self.scheduler.book(id, Container { node, size, role: Role::Orphan, status: Status::Running });
+            self.scheduler.book(id, Container::running(node, size, Role::Orphan, Default::default()));
             self.stop(id, KILLED_BY_RESOURCEMANAGER, "it was given up while its node was out of reach");
         }
     }
@@ -200,7 +223,7 @@ impl Cluster {
         let Some(container) = self.scheduler.containers().get(&id) else { return };
         let (exit_status, why) = match (&container.status, reported) {
             (Status::Stopping(stop), true) => {
-                let stop = stop.clone();
+                let stop = (**stop).clone();
                 return self.tell_node(node, |message| message.stops.push(stop));
             }
             (_, true) => return,
@@ -231,7 +254,7 @@ impl Cluster {
 
     pub(super) fn node_said(&mut self, name: &str, message: FromNode) {
         let Some(&node) = self.node_ids.get(name).filter(|&&node| self.is_connected(node)) else { return };
-        self.await_word(node);
+        self.members[node.0 as usize].heard_at = self.timers.awake();
         if let Some(trouble) = message.trouble {
             self.set_trouble(node, trouble);
         }
@@ -259,7 +282,7 @@ impl Cluster {
     }
 
     pub(super) fn cut_off(&mut self, node: NodeId, presence: Presence) {
-        self.members[node.0 as usize].presence = presence;
+        self.set_presence(node, presence);
         self.scheduler.nodes.close(node);
         self.node_mail.remove(&node);
         self.service_changed();
@@ -285,10 +308,8 @@ impl Cluster {
     /// The mailbox for a master that knows nothing of the losses so far, or may have missed some.
     pub(super) fn open_mailbox(&mut self, id: ApplicationId) {
         let mut mailbox = self.live.get_mut(&id).and_then(|it| it.bequest.take()).unwrap_or_default();
-        for (name, &node) in &self.node_ids {
-            if self.member(node).presence == Presence::Lost && self.may_have_used(&self.live[&id], node) {
-                mailbox.post(News::NodeLost(name.clone()));
-            }
+        for &node in self.lost.iter().filter(|&&node| self.may_have_used(&self.live[&id], node)) {
+            mailbox.post(News::NodeLost(self.member(node).address.name.clone()));
         }
         if let Some(application) = self.live.get_mut(&id) {
             application.mailbox = Some(mailbox);
@@ -296,6 +317,10 @@ impl Cluster {
     }
 
     pub(super) fn node_expired(&mut self, node: NodeId) {
+        let silence = self.timers.awake() - self.member(node).heard_at;
+        if silence < self.patience_millis(node) {
+            return self.timers.set(Timer::NodeSilent(node), self.patience_millis(node) - silence);
+        }
         let (name, seconds) = (&self.member(node).address.name, self.patience_millis(node) as f64 / 1000.0);
         self.give_up_node(node, &format!("node {name} was silent for {seconds} s"));
     }
@@ -307,7 +332,7 @@ impl Cluster {
         self.timers.cancel(Timer::NodeSilent(node));
         self.cut_off(node, Presence::Lost);
         self.journal.nodes.insert(node);
-        for id in self.scheduler.nodes[node].containers.clone() {
+        for id in self.containers_on(node) {
             self.container_lost(id, ABORTED, why.into());
         }
         let told = self.live.values().filter(|application| self.may_have_used(application, node));

@@ -16,6 +16,7 @@ mod masters;
 mod membership;
 mod records;
 mod recovery;
+mod sharing;
 mod standing;
 #[cfg(test)]
 mod tests;
@@ -28,7 +29,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use ryarn_proto::{ApplicationId, AttemptId, FromMaster, FromNode, Outcome, Submission, ToMaster, ToNode};
 use tonic::Status;
 
-use crate::scheduler::{NodeId, Scheduler};
+use crate::queues::Queues;
+use crate::scheduler::{Map, NodeId, Scheduler};
 use admission::Admission;
 use application::Application;
 pub(crate) use drain::unknown_node;
@@ -36,8 +38,9 @@ use journal::Journal;
 pub(crate) use masters::attempt_is_over;
 use membership::Member;
 pub use records::{ApplicationRecord, Batch, Holder, NodeRecord, Snapshot, Standing};
+use sharing::Sharing;
 use timers::{Timer, Timers};
-pub(crate) use validation::ensure;
+pub(crate) use validation::{check_name, ensure};
 
 /// The time of an event, in milliseconds.
 #[derive(Clone, Copy)]
@@ -57,6 +60,8 @@ pub struct Settings {
     pub node_expiry_millis: u64,
     /// How many finished applications are remembered. At least 1.
     pub max_finished_applications: usize,
+    /// The queues to start with.
+    pub queues: Queues,
 }
 
 /// Something that happened. The names in it are authenticated, and its sender is authorized.
@@ -65,6 +70,10 @@ pub enum Event {
     Submit(String, Box<Submission>),
     /// The named user kills an application.
     Kill(ApplicationId, String),
+    /// An application is to go to the named queue.
+    Move(ApplicationId, String),
+    /// The queue file was read again.
+    SetQueues(Queues),
     /// The named node opens a stream, in place of any earlier one, with this first message.
     NodeAttached(String, FromNode),
     /// A later message on the node's current stream.
@@ -124,13 +133,14 @@ pub struct Cluster {
     live: BTreeMap<ApplicationId, Application>,
     finished: BTreeMap<ApplicationId, ApplicationRecord>,
     finish_order: VecDeque<ApplicationId>,
-    /// The applications that were last found to hold more than their share.
-    owing: BTreeSet<ApplicationId>,
-    shares_changed: bool,
+    sharing: Sharing,
 
     /// Indexed by [`NodeId`].
     members: Vec<Member>,
-    node_ids: BTreeMap<String, NodeId>,
+    node_ids: Map<String, NodeId>,
+    lost: BTreeSet<NodeId>,
+    /// A node has entered or left service, so why applications wait may have changed.
+    has_service_changed: bool,
     /// Nodes from before the restart that have neither returned nor expired.
     expected: BTreeSet<NodeId>,
 
@@ -149,18 +159,19 @@ impl Cluster {
             unix_millis: now.unix,
             // Longer than the time between heartbeats, so an idle cluster wakes for those alone.
             timers: Timers::new(now.monotonic, settings.node_expiry_millis / 4),
-            settings,
             journal: Journal::default(),
-            scheduler: Scheduler::new(snapshot.epoch),
+            scheduler: Scheduler::new(snapshot.epoch, settings.queues.clone()),
+            settings,
             admission: Admission::default(),
             standings: snapshot.standings.clone(),
             live: BTreeMap::new(),
             finished: BTreeMap::new(),
             finish_order: VecDeque::new(),
-            owing: BTreeSet::new(),
-            shares_changed: false,
+            sharing: Sharing::default(),
             members: Vec::new(),
-            node_ids: BTreeMap::new(),
+            node_ids: Map::default(),
+            lost: BTreeSet::new(),
+            has_service_changed: false,
             expected: BTreeSet::new(),
             touched: BTreeSet::new(),
             node_mail: BTreeMap::new(),
@@ -176,6 +187,8 @@ impl Cluster {
         match event {
             Event::Submit(user, submission) => self.submit(user, *submission)?,
             Event::Kill(id, by) => self.kill(id, &by),
+            Event::Move(id, queue) => self.move_application(id, queue)?,
+            Event::SetQueues(queues) => self.scheduler.set_queues(queues),
             Event::NodeAttached(name, first) => self.node_attached(&name, first)?,
             Event::NodeSaid(name, message) => self.node_said(&name, message),
             Event::NodeDetached(name) => self.node_detached(&name),
@@ -199,14 +212,17 @@ impl Cluster {
         while let Some(timer) = self.timers.pop_due() {
             self.expire(timer);
         }
+        if std::mem::take(&mut self.has_service_changed) {
+            self.touched.extend(self.live.keys());
+        }
         let mut changed = BTreeSet::new();
         while let Some(id) = self.touched.pop_first() {
             changed.insert(id);
             self.advance(id);
         }
-        if let Some(placements) = self.scheduler.pass() {
-            self.shares_changed = true;
-            placements.into_iter().for_each(|placement| self.announce(placement));
+        self.grant_room();
+        if self.review() {
+            self.grant_room();
         }
         self.rebalance();
         self.write_changes();
@@ -235,19 +251,27 @@ impl Cluster {
 
     fn read_clock(&mut self, now: Now) {
         self.timers.read_clock(now.monotonic);
+        self.scheduler.now = self.timers.awake();
         self.unix_millis = now.unix;
+    }
+
+    fn grant_room(&mut self) {
+        if let Some(placed) = self.scheduler.pass() {
+            self.sharing.has_changed = true;
+            placed.into_iter().for_each(|container| self.announce(container));
+        }
     }
 
     fn expire(&mut self, timer: Timer) {
         match timer {
             Timer::NodeSilent(node) => self.node_expired(node),
-            Timer::GrantUnused(container) => self.grant_expired(container),
+            Timer::GrantsUnused(id) => self.expire_grants(id),
             Timer::MasterAbsent(id) => self.master_ended(id, "it stayed out of touch for too long", true),
             Timer::EndingStuck(id) => self.give_up_step(id),
             Timer::KillPutOff(id) => self.kill_despite_decision(id),
             Timer::AllDisksBad => self.fail_stranded(),
             Timer::Vetting => self.vet(),
-            Timer::Rebalance => {}
+            Timer::Rebalance | Timer::Review => {}
         }
     }
 }

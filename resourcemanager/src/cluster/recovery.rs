@@ -6,7 +6,7 @@
 
 use ryarn_proto::exit_status::KILLED_BY_RESOURCEMANAGER;
 use ryarn_proto::{
-    ApplicationId, ApplicationState, Completion, ContainerId, FinalStatus, Origin, Registration, Submission,
+    ApplicationId, ApplicationState, Completion, ContainerId, FinalStatus, Registration, Submission,
 };
 
 use super::application::Phase;
@@ -16,7 +16,7 @@ use super::membership::Presence;
 use super::timers::Timer;
 use super::validation::cut_diagnostics;
 use super::{ApplicationRecord, Cluster, Snapshot};
-use crate::scheduler::{AskKey, Container, MASTER_SEQUENCE, NodeId, Role, Status};
+use crate::scheduler::{Container, MASTER_SEQUENCE, NodeId, Role};
 
 impl Cluster {
     pub(super) fn restore(&mut self, snapshot: Snapshot) {
@@ -72,13 +72,9 @@ impl Cluster {
             let (id, size) = (live.id.unwrap_or_default(), live.size.clone().unwrap_or_default());
             let Some(role) = self.recovered_role(node, id) else { continue };
             let is_master = role != Role::Task;
-            self.scheduler.book(id, Container { node, size, role, status: Status::Running });
-            let keeper =
-                self.live.get_mut(&id.application_id()).filter(|it| it.keeps_containers() && !is_master);
-            if let Some(application) = keeper {
-                let Origin { priority, request_id, .. } = live.origin.unwrap_or_default();
-                application.origins.insert(id, AskKey { priority, request_id });
-            } else if self.mailbox(id.attempt_id()).is_none() {
+            self.scheduler.book(id, Container::running(node, size, role, live.origin.unwrap_or_default()));
+            let is_kept = !is_master && self.live[&id.application_id()].keeps_containers();
+            if !is_kept && self.mailbox(id.attempt_id()).is_none() {
                 self.stop(id, KILLED_BY_RESOURCEMANAGER, "its attempt is over");
             } else if is_master {
                 self.found_master(id.application_id());

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ryarn_proto::{ApplicationId, ContainerId};
+use ryarn_proto::ApplicationId;
 
 use crate::scheduler::NodeId;
 
@@ -10,7 +10,8 @@ use crate::scheduler::NodeId;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Timer {
     NodeSilent(NodeId),
-    GrantUnused(ContainerId),
+    /// The application may have grants that it has not started in time.
+    GrantsUnused(ApplicationId),
     MasterAbsent(ApplicationId),
     /// A step in ending an application takes too long.
     EndingStuck(ApplicationId),
@@ -22,6 +23,8 @@ pub enum Timer {
     AllDisksBad,
     /// Surpluses may be computed again.
     Rebalance,
+    /// The scheduler may look for those who starve again.
+    Review,
 }
 
 /// A gap between two readings of the clock counts as at most `longest_step`, and the caller is asked to
@@ -49,6 +52,10 @@ impl Timers {
     pub fn read_clock(&mut self, now: u64) {
         self.awake += now.saturating_sub(self.last_reading).min(self.longest_step);
         self.last_reading = now;
+    }
+
+    pub fn awake(&self) -> u64 {
+        self.awake
     }
 
     pub fn set(&mut self, timer: Timer, after_millis: u64) {

@@ -6,7 +6,8 @@ use prost::Message;
 use ryarn_proto::{Ask, Launch, Registration, Report, Resources, Submission, hash, launch_file, required};
 use tonic::Status;
 
-use crate::scheduler::{AskKey, Demand};
+use crate::queues::DEFAULT_QUEUE;
+use crate::scheduler::{AskKey, Demand, Places};
 
 const MAX_NAME_BYTES: usize = 255;
 const MAX_APPLICATION_NAME_BYTES: usize = 1024;
@@ -15,6 +16,11 @@ const MAX_UPLOADS: usize = 4096;
 const MAX_ATTEMPTS: u32 = 1000;
 const MAX_QUANTITY: u64 = 1 << 40;
 const MAX_NAMED_RESOURCES: usize = 32;
+const MAX_LABELS: usize = 256;
+/// Anything above this was a negative number to its sender.
+const MAX_COUNT: u32 = i32::MAX as u32;
+/// A gang's grants must fit in one message.
+const MAX_GANG: u32 = 4096;
 const MAX_PLACES_PER_ASK: usize = 20_000;
 const MAX_DIAGNOSTICS_BYTES: usize = 16 << 10;
 const MAX_TROUBLE_BYTES: usize = 512;
@@ -31,24 +37,36 @@ fn at_most(count: usize, limit: usize, field: &str, unit: &str) -> Result<(), St
     ensure(count <= limit, field, || format!("has {count} {unit}, and may have {limit}"))
 }
 
-fn check_name(name: &str, field: &str) -> Result<(), Status> {
+pub fn check_name(name: &str, field: &str) -> Result<(), Status> {
     at_most(name.len(), MAX_NAME_BYTES, field, "bytes")
 }
 
-fn check_resources(resources: &Resources, field: &str) -> Result<(), Status> {
+/// Also drops the named resources of which there is none.
+fn check_resources(resources: &mut Resources, field: &str) -> Result<(), Status> {
+    resources.named.retain(|_, amount| *amount > 0);
     at_most(resources.named.len(), MAX_NAMED_RESOURCES, field, "named resources")?;
     resources.named.keys().try_for_each(|name| check_name(name, field))?;
+    ensure(!resources.named.contains_key(""), field, || "has a resource without a name".into())?;
     let mut quantities =
         [&resources.memory_mib, &resources.cpu_millis].into_iter().chain(resources.named.values());
     ensure(quantities.all(|&amount| amount <= MAX_QUANTITY), field, || {
-        format!("has a quantity above {MAX_QUANTITY}")
+        format!("has a quantity that is negative, or above {MAX_QUANTITY}")
     })
 }
 
-/// Checks the size of a container or a node, and drops named resources of which it has none.
+fn check_count(count: u32, field: &str) -> Result<(), Status> {
+    ensure(count <= MAX_COUNT, field, || format!("is {count}, and must be from 0 to {MAX_COUNT}"))
+}
+
+fn check_labels(labels: &[String], field: &str) -> Result<(), Status> {
+    at_most(labels.len(), MAX_LABELS, field, "labels")?;
+    ensure(labels.iter().all(|label| !label.is_empty()), field, || "has an empty label".into())?;
+    labels.iter().try_for_each(|label| check_name(label, field))
+}
+
+/// Checks the size of a container or a node.
 fn check_size(size: &mut Option<Resources>, field: &str) -> Result<(), Status> {
     let size = required(size.as_mut(), field)?;
-    size.named.retain(|_, amount| *amount > 0);
     check_resources(size, field)?;
     ensure(size.memory_mib > 0, field, || "must have at least 1 MiB of memory".into())
 }
@@ -90,6 +108,7 @@ pub fn check_submission(submission: &mut Submission) -> Result<(), Status> {
     at_most(submission.name.len(), MAX_APPLICATION_NAME_BYTES, "name", "bytes")?;
     check_name(&submission.r#type, "type")?;
     check_name(&submission.queue, "queue")?;
+    check_labels(&submission.labels, "labels")?;
     if submission.unmanaged {
         let has_launch = submission.master.is_some() || submission.cleanup.is_some();
         ensure(!has_launch && submission.master_size.is_none(), "unmanaged", || {
@@ -108,31 +127,40 @@ pub fn check_submission(submission: &mut Submission) -> Result<(), Status> {
         submission.max_attempts = 2;
     }
     if submission.queue.is_empty() {
-        submission.queue = super::admission::QUEUE.into();
+        submission.queue = DEFAULT_QUEUE.into();
     }
     Ok(())
 }
 
-fn check_places(mut places: BTreeMap<String, u32>, field: &str) -> Result<BTreeMap<String, u32>, Status> {
+fn check_places(places: &BTreeMap<String, u32>, field: &str) -> Result<Places, Status> {
     at_most(places.len(), MAX_PLACES_PER_ASK, field, "entries")?;
     places.keys().try_for_each(|place| check_name(place, field))?;
-    places.retain(|_, wanted| *wanted > 0);
-    Ok(places)
+    places.values().try_for_each(|&wanted| check_count(wanted, field))?;
+    Ok(places.iter().collect())
 }
 
 pub fn check_ask(mut ask: Ask) -> Result<(AskKey, Demand), Status> {
     if ask.count > 0 {
         check_size(&mut ask.size, "asks.size")?;
     }
+    check_count(ask.count, "asks.count")?;
+    ensure(!ask.gang || ask.count <= MAX_GANG, "asks.count", || {
+        format!("may be at most {MAX_GANG} for a gang")
+    })?;
+    check_count(ask.max_per_node, "asks.max_per_node")?;
+    check_labels(&ask.labels, "asks.labels")?;
     at_most(ask.avoid_nodes.len(), MAX_PLACES_PER_ASK, "asks.avoid_nodes", "entries")?;
     ask.avoid_nodes.iter().try_for_each(|node| check_name(node, "asks.avoid_nodes"))?;
     let demand = Demand {
         size: ask.size.unwrap_or_default(),
         count: ask.count,
-        hosts: check_places(ask.hosts, "asks.hosts")?,
-        racks: check_places(ask.racks, "asks.racks")?,
+        hosts: check_places(&ask.hosts, "asks.hosts")?,
+        racks: check_places(&ask.racks, "asks.racks")?,
         strict: ask.strict,
         avoid: ask.avoid_nodes.into_iter().collect(),
+        labels: ask.labels.into_iter().collect(),
+        is_gang: ask.gang,
+        max_per_node: ask.max_per_node,
     };
     let has_places = !demand.hosts.is_empty() || !demand.racks.is_empty();
     ensure(has_places || !demand.strict || demand.count == 0, "asks.strict", || {
@@ -151,6 +179,7 @@ pub fn check_registration(name: &str, registration: &mut Registration) -> Result
     ensure(!address.host.is_empty(), "address.host", || "must not be empty".into())?;
     ensure((1..=65_535).contains(&address.port), "address.port", || "must be from 1 to 65535".into())?;
     check_name(&registration.rack, "rack")?;
+    check_labels(&registration.labels, "labels")?;
     check_size(&mut registration.capacity, "capacity")?;
     let platform = required(registration.platform.as_ref(), "platform")?;
     check_name(&platform.architecture, "platform.architecture")?;

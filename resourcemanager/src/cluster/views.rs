@@ -6,6 +6,7 @@ use std::ops::Bound;
 use ryarn_proto::{Application, ApplicationId, ApplicationState, FinalStatus, Node, NodeAddress, Resources};
 
 use super::application::{self, Phase};
+use super::sharing::STALL_MILLIS;
 use super::{ApplicationRecord, Cluster};
 
 impl Cluster {
@@ -58,22 +59,6 @@ impl Cluster {
         Some(view)
     }
 
-    /// What an application must be granted before it can do anything, and its size.
-    pub(super) fn awaited_room(
-        &self,
-        application: &application::Application,
-    ) -> Option<(&'static str, Resources)> {
-        let tenant = self.scheduler.tenant(application.id());
-        match application.phase {
-            Phase::Queued => Some(("its master", application.master_size())),
-            Phase::CleaningUp(None) => Some(("its clean-up", application.master_size())),
-            Phase::Launched { .. } if tenant.held.memory_mib == 0 => {
-                Some(("a container", tenant.first_ask()?.size.clone()))
-            }
-            _ => None,
-        }
-    }
-
     fn why_waiting(&self, application: &application::Application) -> Option<String> {
         let record = &application.record;
         if application.relearning {
@@ -84,22 +69,21 @@ impl Cluster {
         }
         if application.phase == Phase::Stopping {
             let mut nodes =
-                self.scheduler.containers_of(application.id()).map(|(_, container)| container.node);
+                self.scheduler.containers().of(application.id()).map(|(_, container)| container.node);
             let away = &self.member(nodes.find(|&node| !self.is_connected(node))?).address.name;
             return Some(format!("waiting for {away} to return and stop its containers"));
         }
-        let (what, size) = self.awaited_room(application)?;
-        Some(if self.offers().next().is_none() {
-            "waiting for a node: none is registered; start one with `ryarn nodemanager`".into()
-        } else if let Some(obstacle) = self.obstacle(&record.user, &record.submission) {
-            format!("waiting for a node: {obstacle}")
-        } else if let Some(why) = self.why_out_of_service(record, &size) {
-            format!("waiting for a node: {why}")
-        } else if self.able_nodes(record, &size).next().is_some() {
-            format!("waiting for room for {what} ({size}), which other applications hold")
-        } else {
-            format!("waiting for {what} ({size}), which is more than any node has")
-        })
+        let (id, tenant) = (application.id(), self.scheduler.tenant(application.id()));
+        let is_stalled = |_: &_| self.scheduler.stalled_for(id) >= Some(STALL_MILLIS);
+        let demand = tenant.vital_ask().or_else(|| tenant.first_ask().filter(is_stalled))?;
+        if self.offers().next().is_none() {
+            return Some("waiting for a node: none is registered; start one with `ryarn nodemanager`".into());
+        }
+        let for_node = self.node_obstacle(&record.user, &record.submission);
+        match for_node.or_else(|| self.why_out_of_service(record, demand)) {
+            Some(why) => Some(format!("waiting for a node: {why}")),
+            None => self.scheduler.explain(id),
+        }
     }
 
     /// The ids of the applications after `after`, in order.
@@ -115,7 +99,7 @@ impl Cluster {
 
     /// Every node that has registered, in order of name.
     pub fn nodes(&self) -> Vec<Node> {
-        self.node_ids.keys().filter_map(|name| self.node(name)).collect()
+        self.node_ids.keys().collect::<BTreeSet<_>>().into_iter().filter_map(|name| self.node(name)).collect()
     }
 
     /// A node that has registered.
@@ -131,7 +115,7 @@ impl Cluster {
             running_containers: books.containers.len() as u32,
             platform: Some(books.offer.platform.clone()),
             health_report,
-            labels: Vec::new(),
+            labels: books.offer.labels.iter().cloned().collect(),
         })
     }
 

@@ -1,180 +1,125 @@
-//! Keeps the books of room and demand, and decides who gets what where. It knows nothing of peers, time or
-//! storage. Policy modules propose; only [`Scheduler::book`] and [`Scheduler::unbook`] change the totals.
+//! Keeps the books of room and demand, and decides who gets what where. It knows nothing of peers or storage.
+//!
+//! `rounds` grants free room, and is all that runs for each grant. A few times a second, `review` looks for
+//! those whom the rounds fail, and gives them `claims` on room that is still taken.
 
+mod amounts;
+mod audit;
+mod claims;
+mod containers;
 mod demand;
-mod fair_queue;
-mod launches;
+mod explain;
 mod nodes;
+mod places;
+mod plans;
+mod review;
+mod room;
+mod rounds;
+mod shapes;
 mod surplus;
+mod tenants;
+#[cfg(test)]
+mod tests;
+mod tree;
+mod victims;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
-use ryarn_proto::{ApplicationId, AttemptId, ContainerId, Platform, Resources, Stop};
+use ryarn_proto::{ApplicationId, ContainerId, Origin, Resources, Stop};
 
+use crate::queues::Queues;
+use claims::{Claim, ClaimId};
+pub use containers::{Container, Containers, Role, Status};
 pub use demand::{AskKey, Demand};
-use fair_queue::{FairQueue, Tenant};
-use launches::{LaunchShape, Launches};
-pub use nodes::{NodeId, Nodes, Offer};
+pub use nodes::{Needs, NodeId, Nodes, Offer};
+pub use places::Places;
+use shapes::Shapes;
+use tenants::Tenant;
+pub use tenants::Terms;
+use tree::Tree;
 
 /// The master's place among its attempt's containers.
 pub const MASTER_SEQUENCE: u64 = 1;
 
-/// What an application requires of any node that it uses.
-#[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Needs {
-    pub user: String,
-    pub platform: Option<Platform>,
-}
-
-/// What a container is for.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Role {
-    Master {
-        largest: Resources,
-    },
-    Cleanup,
-    Task,
-    /// Found on a node after everyone was told that it is gone. It takes room until it has stopped.
-    Orphan,
-}
-
-/// How far a container has come.
-#[derive(Debug, PartialEq)]
-pub enum Status {
-    /// Its master has yet to start it.
-    Granted,
-    Running,
-    /// Its node was sent this order, and is sent it again when it reconnects.
-    Stopping(Stop),
-}
-
-/// Room that is taken on a node.
-pub struct Container {
-    pub node: NodeId,
-    pub size: Resources,
-    pub role: Role,
-    pub status: Status,
-}
-
-/// A container that a pass has put on the books.
-pub enum Placement {
-    Task { container: ContainerId, key: AskKey },
-    Launch { container: ContainerId },
-}
-
-/// Where an application's next container id comes from.
-struct Numbering {
-    attempt: AttemptId,
-    last_sequence: u64,
-}
+/// With a fixed seed, so that the same events give the same effects.
+pub type Map<Key, Value> = std::collections::HashMap<Key, Value, foldhash::fast::FixedState>;
 
 /// The books, and the policy that fills them.
-#[derive(Default)]
 pub struct Scheduler {
     pub nodes: Nodes,
+    /// In milliseconds. Its owner keeps it up to date.
+    pub now: u64,
     epoch: u64,
-    containers: BTreeMap<ContainerId, Container>,
-    numbering: BTreeMap<ApplicationId, Numbering>,
-    queue: FairQueue,
-    launches: Launches,
-    demand_changed: bool,
+    queues: Queues,
+    tree: Tree,
+    tenants: Map<ApplicationId, Tenant>,
+    containers: Containers,
+    shapes: Shapes,
+    claims: BTreeMap<ClaimId, Claim>,
+    last_claim: ClaimId,
+    /// Claims that have room, and wait for a limit or for the rest of their gang.
+    ripe_claims: Vec<ClaimId>,
+    round: u64,
+    /// Counts the reviews, so that each starts somewhere else.
+    reviews: usize,
+    /// Demand or the queues have changed since the last round.
+    has_changed: bool,
 }
 
 impl Scheduler {
-    pub fn new(epoch: u64) -> Self {
-        Self { epoch, ..Self::default() }
+    pub fn new(epoch: u64, queues: Queues) -> Self {
+        Self {
+            nodes: Nodes::default(),
+            now: 0,
+            epoch,
+            tree: Tree::new(&queues, std::iter::empty(), &Resources::default()),
+            queues,
+            tenants: Map::default(),
+            containers: Containers::default(),
+            shapes: Shapes::default(),
+            claims: BTreeMap::new(),
+            last_claim: 0,
+            ripe_claims: Vec::new(),
+            round: 1,
+            reviews: 0,
+            has_changed: false,
+        }
     }
 
-    pub fn add_application(&mut self, attempt: AttemptId, needs: Needs) {
-        self.queue.add(attempt.application_id(), Arc::new(needs));
-        self.begin_attempt(attempt);
-    }
-
-    /// Makes later grants to the application belong to `attempt`.
-    pub fn begin_attempt(&mut self, attempt: AttemptId) {
-        self.numbering
-            .insert(attempt.application_id(), Numbering { attempt, last_sequence: MASTER_SEQUENCE });
-    }
-
-    /// Forgets an application. Its containers stay on the books until they have ended.
-    pub fn remove_application(&mut self, id: ApplicationId) {
-        self.withdraw(id);
-        self.queue.remove(id);
-        self.numbering.remove(&id);
-    }
-
-    /// Asks for room for a master or a clean-up launch.
-    pub fn request_launch(&mut self, id: ApplicationId, role: Role, size: Resources) {
-        let needs = self.tenant(id).needs.clone();
-        self.launches.add(id, LaunchShape { role, size, needs });
-        self.demand_changed = true;
-    }
-
-    /// Replaces one ask.
-    pub fn ask(&mut self, id: ApplicationId, key: AskKey, demand: Demand) {
-        self.queue.update(id, |tenant| match demand.count {
-            0 => drop(tenant.asks.remove(&key)),
-            _ => drop(tenant.asks.insert(key, demand)),
-        });
-        self.demand_changed = true;
-    }
-
-    /// What an application that was added holds and wants.
-    pub fn tenant(&self, id: ApplicationId) -> &Tenant {
-        &self.queue.tenants()[&id]
-    }
-
-    /// Drops all that an application waits for.
-    pub fn withdraw(&mut self, id: ApplicationId) {
-        self.launches.remove(id);
-        self.queue.update(id, |tenant| tenant.asks.clear());
-        self.demand_changed = true;
+    pub fn queues(&self) -> &Queues {
+        &self.queues
     }
 
     pub fn is_anyone_waiting(&self) -> bool {
-        self.queue.is_anyone_waiting() || !self.launches.lines.is_empty()
+        self.tree.queues[tree::ROOT].waiting > 0
     }
 
-    /// Places all that fits. `None` if neither room nor demand has changed since the last pass.
-    pub fn pass(&mut self) -> Option<Vec<Placement>> {
-        let changed = self.nodes.take_changed();
-        if !std::mem::take(&mut self.demand_changed) && changed.is_empty() {
-            return None;
-        }
-        let mut placements = Vec::new();
-        self.place_launches(&changed, &mut placements);
-        self.place_tasks(&mut placements);
-        Some(placements)
-    }
-
-    pub fn containers(&self) -> &BTreeMap<ContainerId, Container> {
+    pub fn containers(&self) -> &Containers {
         &self.containers
-    }
-
-    pub fn status_mut(&mut self, id: ContainerId) -> Option<&mut Status> {
-        self.containers.get_mut(&id).map(|container| &mut container.status)
     }
 
     /// An application's containers, oldest first and orphans aside.
     pub fn containers_of(&self, id: ApplicationId) -> impl Iterator<Item = (ContainerId, &Container)> {
-        (self.containers.range(id.attempt(0).container(0, 0)..))
-            .take_while(move |(container, _)| container.application_id() == id)
-            .filter(|(_, container)| container.role != Role::Orphan)
-            .map(|(&id, container)| (id, container))
+        let mut all: Vec<_> = self.containers.of(id).collect();
+        all.sort_unstable_by_key(|&(id, _)| id);
+        all.into_iter()
     }
 
-    /// Enters a container that is not on the books.
-    pub fn book(&mut self, id: ContainerId, container: Container) {
+    /// Enters a container that is not on the books, and is not stopping.
+    pub fn book(&mut self, id: ContainerId, mut container: Container) {
+        container.booked_at = self.now;
         self.nodes.book(id, &container);
-        if container.role != Role::Orphan {
-            self.queue.update(id.application_id(), |tenant| {
-                tenant.containers += 1;
-                tenant.allocated += &container.size;
-                if container.role == Role::Task {
-                    tenant.held += &container.size;
-                }
-            });
+        if let Some(tenant) =
+            self.tenants.get_mut(&id.application_id()).filter(|_| container.role != Role::Orphan)
+        {
+            tenant.containers += 1;
+            tenant.allocated += &container.size;
+            tenant.last_booked_at = self.now;
+            if container.role == Role::Task {
+                tenant.held += &container.size;
+            }
+            self.tree.book(tenant.account, &container);
+            tenant.requeue(&mut self.tree);
         }
         self.containers.insert(id, container);
     }
@@ -183,21 +128,78 @@ impl Scheduler {
     pub fn unbook(&mut self, id: ContainerId) -> Option<Container> {
         let container = self.containers.remove(&id)?;
         self.nodes.unbook(id, &container);
-        if container.role != Role::Orphan {
-            self.queue.update(id.application_id(), |tenant| {
-                tenant.containers -= 1;
-                tenant.allocated -= &container.size;
-                if container.role == Role::Task {
-                    tenant.held -= &container.size;
-                }
-            });
+        if container.is_leaving() {
+            *self.nodes.leaving_mut(container.node) -= &container.size;
+        }
+        if let Some(tenant) =
+            self.tenants.get_mut(&id.application_id()).filter(|_| container.role != Role::Orphan)
+        {
+            tenant.containers -= 1;
+            tenant.allocated -= &container.size;
+            if container.role == Role::Task {
+                tenant.held -= &container.size;
+            }
+            self.tree.unbook(tenant.account, &container);
+            tenant.requeue(&mut self.tree);
         }
         Some(container)
     }
 
-    fn next_container_id(&mut self, id: ApplicationId) -> ContainerId {
-        let numbering = self.numbering.get_mut(&id).expect("a waiting application was added");
-        numbering.last_sequence += 1;
-        numbering.attempt.container(self.epoch, numbering.last_sequence)
+    /// Books a master or a clean-up launch on a node that has the room.
+    pub fn place_launch(
+        &mut self,
+        id: ApplicationId,
+        role: Role,
+        size: Resources,
+        node: NodeId,
+    ) -> ContainerId {
+        let container =
+            self.tenants.get_mut(&id).expect("the application was added").next_id(self.epoch, &role);
+        self.book(container, Container::running(node, size, role, Origin::default()));
+        container
+    }
+
+    /// Notes that a container has started, and returns false if it was not granted on that node.
+    pub fn note_start(&mut self, id: ContainerId, node: NodeId) -> bool {
+        let Some(container) = self.containers.get_mut(&id).filter(|it| it.node == node) else { return false };
+        if container.status == Status::Granted {
+            container.status = Status::Running;
+        }
+        true
+    }
+
+    /// Notes that a container is told to stop, and returns its node unless it was told before.
+    pub fn note_stop(&mut self, id: ContainerId, stop: &Stop) -> Option<NodeId> {
+        let node = self.containers.get(&id).filter(|container| !container.is_stopping())?.node;
+        self.change_fate(id, |container| container.status = Status::Stopping(Box::new(stop.clone())));
+        Some(node)
+    }
+
+    /// Changes a container, if it is still there, in a way that may decide whether it is leaving.
+    fn change_fate(&mut self, id: ContainerId, change: impl FnOnce(&mut Container)) {
+        let Some(container) = self.containers.get_mut(&id) else { return };
+        let was_leaving = container.is_leaving();
+        change(container);
+        let adjust = |leaving: &mut Resources| match (was_leaving, container.is_leaving()) {
+            (false, true) => *leaving += &container.size,
+            (true, false) => *leaving -= &container.size,
+            _ => {}
+        };
+        adjust(self.nodes.leaving_mut(container.node));
+        if let Some(tenant) =
+            self.tenants.get(&id.application_id()).filter(|_| container.role != Role::Orphan)
+        {
+            self.tree.charge(tenant.account, |account| adjust(&mut account.leaving));
+        }
+    }
+}
+
+impl Tenant {
+    fn next_id(&mut self, epoch: u64, role: &Role) -> ContainerId {
+        if matches!(role, Role::Master { .. }) {
+            return self.attempt.container(epoch, MASTER_SEQUENCE);
+        }
+        self.last_sequence += 1;
+        self.attempt.container(epoch, self.last_sequence)
     }
 }

@@ -1,16 +1,28 @@
-//! The room on each node, and an index that finds room without visiting every node.
+//! What each node offers, and what is taken on it.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Index;
 
-use ryarn_proto::{ContainerId, Platform, Resources};
+use ryarn_proto::{ApplicationId, ContainerId, Platform, Resources};
 
-use super::{Container, Needs, Role};
+use super::amounts::{Masters, minus};
+use super::claims::ClaimId;
+use super::places::Place;
+use super::room::{Room, RoomIndex};
+use super::{Container, MASTER_SEQUENCE, Map, Role};
 
 /// A node's number. It is never reused, and means nothing outside this process.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NodeId(pub u32);
+
+/// What a container requires of its node, room aside.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Needs {
+    /// Whether its user is the cluster's owner.
+    pub is_owner: bool,
+    pub platform: Option<Platform>,
+    pub labels: BTreeSet<String>,
+}
 
 /// What a node offers.
 #[derive(Clone, Default)]
@@ -20,22 +32,35 @@ pub struct Offer {
     pub rack: String,
     pub capacity: Resources,
     pub platform: Platform,
-    /// Set if the node serves nobody else.
-    pub only_user: Option<String>,
+    pub labels: BTreeSet<String>,
+    /// The node serves nobody but the cluster's owner.
+    pub only_owner: bool,
 }
 
 impl Offer {
-    pub fn serves(&self, user: &str) -> bool {
-        self.only_user.as_ref().is_none_or(|served| served == user)
+    pub fn serves(&self, needs: &Needs) -> bool {
+        needs.is_owner || !self.only_owner
     }
 
-    pub fn runs(&self, needed: Option<&Platform>) -> bool {
-        needed.is_none_or(|needed| self.platform.runs(needed))
+    pub fn runs(&self, needs: &Needs) -> bool {
+        needs.platform.as_ref().is_none_or(|needed| self.platform.runs(needed))
     }
 
     pub fn meets(&self, needs: &Needs) -> bool {
-        self.serves(&needs.user) && self.runs(needs.platform.as_ref())
+        self.serves(needs) && self.runs(needs) && needs.labels.is_subset(&self.labels)
     }
+
+    /// Whether any container that one of the two accepts, room aside, the other does too.
+    fn is_like(&self, other: &Self) -> bool {
+        (&self.platform, self.only_owner, &self.labels) == (&other.platform, other.only_owner, &other.labels)
+            && self.capacity.named.keys().eq(other.capacity.named.keys())
+    }
+}
+
+/// Room for one container, which only a claim may have.
+pub struct Hold {
+    pub claim: ClaimId,
+    pub size: Resources,
 }
 
 /// One node's books.
@@ -43,109 +68,63 @@ impl Offer {
 pub struct Node {
     pub offer: Offer,
     pub allocated: Resources,
-    pub containers: BTreeSet<ContainerId>,
-    /// The part of `allocated` that masters hold.
-    masters: Resources,
-    /// The largest containers that those masters will ask for, and how many masters named each.
-    promised: BTreeMap<Resources, u32>,
-    /// Set while the node takes new containers.
-    pool: Option<usize>,
+    /// In no order.
+    pub containers: Vec<ContainerId>,
+    /// The part of `allocated` that is about to be free.
+    pub(super) leaving: Resources,
+    pub(super) masters: Masters,
+    /// Room goes to these in order, and only then to anyone else.
+    pub(super) holds: Vec<Hold>,
 }
 
 impl Node {
+    /// What is neither taken nor held.
     pub fn free(&self) -> Resources {
-        let mut free = self.offer.capacity.clone();
-        free -= &self.allocated;
-        free
+        let unused = minus(self.offer.capacity.clone(), &self.allocated);
+        self.holds.iter().fold(unused, |free, hold| minus(free, &hold.size))
     }
 
-    pub fn room_beside_masters(&self) -> Resources {
-        let mut room = self.offer.capacity.clone();
-        room -= &self.masters;
-        room
+    pub(super) fn room_beside_masters(&self) -> Resources {
+        minus(self.offer.capacity.clone(), &self.masters.held)
     }
 
-    /// Whether the node takes new containers of such an application.
-    pub fn is_open_to(&self, needs: &Needs) -> bool {
-        self.pool.is_some() && self.offer.meets(needs)
-    }
-
-    /// Whether one more master may come. Each master's largest container must still fit on its own node
-    /// once the tasks there have ended, so every running application can advance. Beyond the first, masters
-    /// also leave half of the node to the work itself.
-    pub fn admits_master(&self, size: &Resources, largest: &Resources) -> bool {
-        let capacity = &self.offer.capacity;
-        let mut masters = self.masters.clone();
-        masters += size;
-        let within_half =
-            masters.memory_mib <= capacity.memory_mib / 2 && masters.cpu_millis <= capacity.cpu_millis / 2;
-        let mut rest = capacity.clone();
-        rest -= &masters;
-        (within_half || self.promised.is_empty())
-            && self.promised.keys().chain([largest]).all(|container| rest.covers(container))
-    }
-
-    fn room(&self, id: NodeId) -> Room {
-        let (capacity, allocated) = (&self.offer.capacity, &self.allocated);
-        Room {
-            cpu_millis: capacity.cpu_millis.saturating_sub(allocated.cpu_millis),
-            memory_mib: capacity.memory_mib.saturating_sub(allocated.memory_mib),
-            node: Reverse(id),
+    /// How many of a claim's holds have their room.
+    pub(super) fn ripe_holds(&self, claim: ClaimId) -> usize {
+        let mut unused = minus(self.offer.capacity.clone(), &self.allocated);
+        let mut ripe = 0;
+        for hold in &self.holds {
+            ripe += usize::from(hold.claim == claim && unused.covers(&hold.size));
+            unused -= &hold.size;
         }
+        ripe
     }
-}
 
-/// Orders nodes by what they have free. Taking the greatest spreads containers.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Room {
-    cpu_millis: u64,
-    memory_mib: u64,
-    node: Reverse<NodeId>,
+    pub(super) fn tasks_of(&self, id: ApplicationId) -> u64 {
+        let is_task = |it: &&ContainerId| it.application_id() == id && it.sequence() != MASTER_SEQUENCE;
+        self.containers.iter().filter(is_task).count() as u64
+    }
 }
 
 /// Open nodes that accept the same kinds of work, so that a request skips all of them at once.
-struct Pool {
-    sample: Offer,
-    rooms: BTreeSet<Room>,
-}
-
-impl Pool {
-    fn is_for(&self, offer: &Offer) -> bool {
-        self.sample.platform == offer.platform
-            && self.sample.only_user == offer.only_user
-            && self.sample.capacity.named == offer.capacity.named
-    }
-
-    fn may_hold(&self, size: &Resources, needs: &Needs) -> bool {
-        let named = &self.sample.capacity.named;
-        self.sample.meets(needs) && size.named.iter().all(|(name, amount)| named.get(name) >= Some(amount))
-    }
-
-    /// The nodes with enough CPU and memory, roomiest first. Nodes that lack the memory cost one step for
-    /// each distinct amount of free CPU, however many they are.
-    fn with_room(&self, size: &Resources) -> impl Iterator<Item = Room> {
-        let (cpu_millis, memory_mib) = (size.cpu_millis, size.memory_mib);
-        std::iter::successors(self.rooms.last(), move |&&room| {
-            let least_at_level = Room { memory_mib: 0, node: Reverse(NodeId(u32::MAX)), ..room };
-            self.rooms.range(..if room.memory_mib >= memory_mib { room } else { least_at_level }).next_back()
-        })
-        .copied()
-        .take_while(move |room| room.cpu_millis >= cpu_millis)
-        .filter(move |room| room.memory_mib >= memory_mib)
-    }
+pub struct Pool {
+    pub sample: Offer,
+    /// How many of the nodes have each capacity.
+    pub capacities: BTreeMap<Resources, u32>,
 }
 
 /// The books of all nodes.
 #[derive(Default)]
 pub struct Nodes {
     nodes: Vec<Node>,
-    pools: Vec<Pool>,
-    by_host: BTreeMap<String, BTreeSet<NodeId>>,
-    by_rack: BTreeMap<String, BTreeSet<NodeId>>,
+    pub(super) rooms: RoomIndex,
+    pub(super) pools: Vec<Pool>,
+    /// The open nodes.
+    pub(super) by_host: Map<Place, Vec<NodeId>>,
+    pub(super) by_rack: Map<Place, Vec<NodeId>>,
     /// The capacity of the open nodes.
     total: Resources,
-    /// Nodes that gained room, opened or closed since the last pass.
-    changed: BTreeSet<NodeId>,
+    /// A node has opened or closed since the last pass.
+    pub(super) is_reshaped: bool,
 }
 
 impl Index<NodeId> for Nodes {
@@ -165,122 +144,113 @@ impl Nodes {
         self.total.memory_mib > 0
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Node> {
-        self.nodes.iter()
+    pub(super) fn len(&self) -> u32 {
+        self.nodes.len() as u32
+    }
+
+    pub(super) fn ids(&self) -> impl Iterator<Item = NodeId> + use<> {
+        (0..self.len()).map(NodeId)
     }
 
     /// Adds a node that offers nothing yet.
     pub fn add(&mut self) -> NodeId {
         self.nodes.push(Node::default());
-        NodeId(self.nodes.len() as u32 - 1)
+        self.rooms.add();
+        NodeId(self.len() - 1)
     }
 
     /// States what a node offers, and closes it.
     pub fn describe(&mut self, id: NodeId, offer: Offer) {
         self.close(id);
-        self.nodes[id.0 as usize].offer = offer;
+        self.rooms.locate(id, Place::named(&offer.host), Place::named(&offer.rack));
+        self.change(id, |node| node.offer = offer);
     }
 
     /// Lets a closed node take new containers.
     pub fn open(&mut self, id: NodeId) {
-        let node = &mut self.nodes[id.0 as usize];
-        let pool = self.pools.iter().position(|pool| pool.is_for(&node.offer)).unwrap_or_else(|| {
-            self.pools.push(Pool { sample: node.offer.clone(), rooms: BTreeSet::new() });
+        let offer = &self.nodes[id.0 as usize].offer;
+        let pool = self.pools.iter().position(|pool| pool.sample.is_like(offer)).unwrap_or_else(|| {
+            self.pools.push(Pool { sample: offer.clone(), capacities: BTreeMap::new() });
             self.pools.len() - 1
         });
-        node.pool = Some(pool);
-        self.pools[pool].rooms.insert(node.room(id));
-        self.by_host.entry(node.offer.host.clone()).or_default().insert(id);
-        self.by_rack.entry(node.offer.rack.clone()).or_default().insert(id);
-        self.total += &node.offer.capacity;
-        self.changed.insert(id);
+        *self.pools[pool].capacities.entry(offer.capacity.clone()).or_default() += 1;
+        self.rooms.set_pool(id, Some(pool as u32));
+        self.by_host.entry(self.rooms[id].host).or_default().push(id);
+        self.by_rack.entry(self.rooms[id].rack).or_default().push(id);
+        self.total += &offer.capacity;
+        self.is_reshaped = true;
     }
 
     /// Keeps new containers off a node. Those that it has stay on the books.
     pub fn close(&mut self, id: NodeId) {
-        let node = &mut self.nodes[id.0 as usize];
-        let Some(pool) = node.pool.take() else { return };
-        self.pools[pool].rooms.remove(&node.room(id));
-        self.total -= &node.offer.capacity;
-        // An ask that held out for this node may now take one that it avoids.
-        self.changed.insert(id);
-        for (places, place) in [(&mut self.by_host, &node.offer.host), (&mut self.by_rack, &node.offer.rack)]
-        {
-            if places.get_mut(place).is_some_and(|nodes| nodes.remove(&id) && nodes.is_empty()) {
-                places.remove(place);
+        let Room { pool: Some(pool), host, rack, .. } = self.rooms[id] else { return };
+        let capacity = &self.nodes[id.0 as usize].offer.capacity;
+        let capacities = &mut self.pools[pool as usize].capacities;
+        match capacities.get_mut(capacity) {
+            Some(nodes @ 2..) => *nodes -= 1,
+            _ => drop(capacities.remove(capacity)),
+        }
+        self.rooms.set_pool(id, None);
+        self.total -= capacity;
+        self.is_reshaped = true;
+        for (places, place) in [(&mut self.by_host, host), (&mut self.by_rack, rack)] {
+            let nodes = places.entry(place).or_default();
+            nodes.retain(|&node| node != id);
+            if nodes.is_empty() {
+                places.remove(&place);
             }
         }
     }
 
     pub(super) fn book(&mut self, id: ContainerId, container: &Container) {
-        self.reindex(container.node, |node| {
-            node.containers.insert(id);
+        self.change(container.node, |node| {
+            node.containers.push(id);
             node.allocated += &container.size;
             if let Role::Master { largest } = &container.role {
-                node.masters += &container.size;
-                *node.promised.entry(largest.clone()).or_default() += 1;
+                node.masters.add(&container.size, largest);
             }
         });
     }
 
     pub(super) fn unbook(&mut self, id: ContainerId, container: &Container) {
-        self.changed.insert(container.node);
-        self.reindex(container.node, |node| {
-            node.containers.remove(&id);
+        self.rooms.note_gain(container.node);
+        self.change(container.node, |node| {
+            if let Some(position) = node.containers.iter().position(|&other| other == id) {
+                node.containers.swap_remove(position);
+            }
             node.allocated -= &container.size;
             if let Role::Master { largest } = &container.role {
-                node.masters -= &container.size;
-                node.promised.retain(|size, masters| {
-                    *masters -= u32::from(size == largest);
-                    *masters > 0
-                });
+                node.masters.remove(&container.size, largest);
             }
         });
     }
 
-    fn reindex(&mut self, id: NodeId, change: impl FnOnce(&mut Node)) {
+    pub(super) fn leaving_mut(&mut self, id: NodeId) -> &mut Resources {
+        &mut self.nodes[id.0 as usize].leaving
+    }
+
+    pub(super) fn hold(&mut self, id: NodeId, hold: Hold) {
+        self.rooms.note_gain(id); // The room may be there already.
+        self.change(id, |node| node.holds.push(hold));
+    }
+
+    /// Gives up one of a claim's holds.
+    pub(super) fn unhold(&mut self, id: NodeId, claim: ClaimId) {
+        self.rooms.note_gain(id);
+        self.change(id, |node| {
+            if let Some(position) = node.holds.iter().position(|hold| hold.claim == claim) {
+                node.holds.remove(position);
+            }
+        });
+    }
+
+    fn change(&mut self, id: NodeId, change: impl FnOnce(&mut Node)) {
         let node = &mut self.nodes[id.0 as usize];
-        let before = node.room(id);
         change(node);
-        if let Some(pool) = node.pool {
-            self.pools[pool].rooms.remove(&before);
-            self.pools[pool].rooms.insert(node.room(id));
-        }
-    }
-
-    pub(super) fn take_changed(&mut self) -> BTreeSet<NodeId> {
-        std::mem::take(&mut self.changed)
-    }
-
-    pub(super) fn fits(&self, id: NodeId, size: &Resources, needs: &Needs) -> bool {
-        self[id].is_open_to(needs) && self[id].free().covers(size)
-    }
-
-    /// The acceptable nodes where a container fits, roomiest first: up to `limit` of them from each pool.
-    pub(super) fn roomiest(
-        &self,
-        size: &Resources,
-        needs: &Needs,
-        limit: usize,
-        acceptable: impl Fn(&Node) -> bool,
-    ) -> Vec<NodeId> {
-        let suits = |room: &Room| {
-            let node = &self[room.node.0];
-            (size.named.is_empty() || node.free().covers(size)) && acceptable(node)
+        let free = |quantity: fn(&Resources) -> u64| {
+            let held: u64 = node.holds.iter().map(|hold| quantity(&hold.size)).sum();
+            quantity(&node.offer.capacity).saturating_sub(quantity(&node.allocated) + held)
         };
-        let mut found: Vec<NodeId> = (self.pools.iter().filter(|pool| pool.may_hold(size, needs)))
-            .flat_map(|pool| pool.with_room(size).filter(suits).take(limit))
-            .map(|room| room.node.0)
-            .collect();
-        found.sort_by_key(|&id| Reverse(self[id].room(id)));
-        found
-    }
-
-    pub(super) fn on_host(&self, host: &str) -> impl Iterator<Item = NodeId> {
-        self.by_host.get(host).into_iter().flatten().copied()
-    }
-
-    pub(super) fn in_rack(&self, rack: &str) -> impl Iterator<Item = NodeId> {
-        self.by_rack.get(rack).into_iter().flatten().copied()
+        self.rooms.set_free(id, free(|it| it.cpu_millis), free(|it| it.memory_mib));
     }
 }

@@ -30,8 +30,12 @@ struct ResourceManager {
 pub fn start_resourcemanager(system: &mut System) {
     let born = system.now();
     system.store.begin_epoch(born);
-    let settings =
-        Settings { owner: USER.into(), node_expiry_millis: 10_000, max_finished_applications: 1000 };
+    let settings = Settings {
+        owner: USER.into(),
+        node_expiry_millis: 10_000,
+        max_finished_applications: 1000,
+        queues: Default::default(),
+    };
     let cluster = Cluster::new(Now { monotonic: 0, unix: born }, settings, system.store.clone());
     system.checks.outcomes.look_at_all(&cluster);
     system.checks.blame.all_masters_detached(born);

@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use clap::Subcommand;
-use ryarn_proto::{Application, ApplicationId, ApplicationState};
+use ryarn_proto::{Application, ApplicationId, ApplicationState, MoveRequest};
 use serde_json::{Value, json};
 
 use super::{Format, resources_json, table};
@@ -32,6 +32,14 @@ pub enum AppCommand {
     Wait(Target),
     /// Kill an application, and wait until it has been cleaned up
     Kill(Target),
+    /// Take an application, with its containers, to another queue
+    Move {
+        /// The application, and how to print it.
+        #[command(flatten)]
+        target: Target,
+        /// The queue's name
+        queue: String,
+    },
 }
 
 /// The application that a command is about.
@@ -63,6 +71,12 @@ pub(super) async fn run(client: &Client, command: AppCommand) -> Result<(), Erro
             let application = client.show_until_final(app, None).await?;
             format.print(full_json(&application), format!("{app} {}", final_status(&application)))?;
             succeeded(application).map(drop)
+        }
+        AppCommand::Move { target: Target { app, format }, queue } => {
+            let request = MoveRequest { id: Some(app), queue };
+            client.call(request, |mut service, request| async move { service.r#move(request).await }).await?;
+            let application = client.application(app).await?;
+            format.print(full_json(&application), format!("{app} is in the queue {}", application.queue))
         }
         AppCommand::Kill(Target { app, format }) => {
             client.kill(app).await?;

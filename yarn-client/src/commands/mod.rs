@@ -3,6 +3,7 @@
 mod app;
 mod logs;
 mod node;
+mod queue;
 mod user;
 
 use std::process::ExitCode;
@@ -14,6 +15,7 @@ use serde_json::{Value, json};
 
 pub use app::AppCommand;
 pub use node::NodeCommand;
+pub use queue::QueueCommand;
 pub use user::UserCommand;
 
 use crate::terminal::{one_line, output};
@@ -22,12 +24,15 @@ use crate::{Client, Cluster, Error};
 /// A command that looks at a cluster, or at one application on it.
 #[derive(Debug, Subcommand)]
 pub enum Command {
-    /// List, inspect, wait for or kill applications
+    /// List, inspect, wait for, move or kill applications
     #[command(subcommand)]
     App(AppCommand),
     /// The executable mounts these, beside one that writes a NodeManager's files.
     #[command(skip)]
     Node(NodeCommand),
+    /// List or reload the queues
+    #[command(subcommand)]
+    Queue(QueueCommand),
     /// Issue, revoke or list users' credentials
     #[command(subcommand)]
     User(UserCommand),
@@ -68,6 +73,7 @@ pub fn run(command: Command, cluster: &Cluster) -> Result<ExitCode, Error> {
         match command {
             Command::App(command) => app::run(&client, command).await,
             Command::Node(command) => node::run(&client, command).await,
+            Command::Queue(command) => queue::run(&client, command).await,
             Command::User(command) => user::run(&client, command).await,
             Command::Logs { app, follow, format } => logs::run(&client, app, follow, format).await,
         }

@@ -104,6 +104,7 @@ fn node_json(node: &Node) -> Value {
         "host": address.host,
         "port": address.port,
         "rack": node.rack,
+        "labels": node.labels,
         "state": state(node),
         "health_report": node.health_report,
         "capacity": resources_json(node.capacity.as_ref()),

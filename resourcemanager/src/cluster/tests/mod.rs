@@ -1,11 +1,13 @@
 //! The core, among simulated nodes, masters and a disk: short stories, and runs with seeded faults.
 
 mod admin;
+mod claims;
 mod faults;
 mod health;
 mod lifecycle;
 mod masters;
 mod peers;
+mod queues;
 mod restarts;
 mod scheduling;
 mod world;

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use ryarn_proto::exit_status::ABORTED;
 use ryarn_proto::{
-    ApplicationId, Ask, Completion, ContainerId, FromMaster, FromNode, Grant, LiveContainer, Registration,
-    Resources, ToMaster, ToNode,
+    ApplicationId, Ask, Completion, ContainerId, FromMaster, FromNode, Grant, LiveContainer, Origin,
+    Registration, Resources, ToMaster, ToNode,
 };
 
 /// Messages in flight in both directions. They are lost with the stream.
@@ -20,6 +20,7 @@ pub struct FakeNode {
     pub registration: Registration,
     pub wire: Option<Wire<ToNode, FromNode>>,
     pub running: BTreeMap<ContainerId, Resources>,
+    pub origins: BTreeMap<ContainerId, Origin>,
     pub applications: BTreeSet<ApplicationId>,
     /// The epoch and the registration number of the grants that it accepts.
     pub terms: Option<(u64, u64)>,
@@ -37,7 +38,7 @@ impl FakeNode {
     pub fn connect(&mut self) -> FromNode {
         (self.wire, self.terms) = (Some(Wire::default()), None);
         let live = |(&id, size): (&ContainerId, &Resources)| LiveContainer {
-            origin: None,
+            origin: self.origins.get(&id).copied(),
             id: Some(id),
             size: Some(size.clone()),
         };

@@ -1,19 +1,9 @@
 //! Who gets what, and where.
 
-use ryarn_proto::{
-    ApplicationId, ApplicationState, Ask, FinalStatus, FromMaster, Grant, Registration, Resources,
-};
+use ryarn_proto::{ApplicationState, Ask, FinalStatus, FromMaster, Registration, Resources};
 
 use super::world::{World, node, submission, task};
 use crate::cluster::Event;
-
-fn grants(world: &World, id: ApplicationId) -> Vec<&Grant> {
-    world.masters[&id.attempt(1)].heard.iter().flat_map(|message| &message.grants).collect()
-}
-
-fn granted_nodes(world: &World, id: ApplicationId) -> Vec<String> {
-    grants(world, id).iter().map(|grant| grant.access.clone().unwrap().node.unwrap().name).collect()
-}
 
 fn ask(count: u32) -> Ask {
     Ask { size: Some(task()), count, ..Ask::default() }
@@ -23,7 +13,7 @@ fn ask(count: u32) -> Ask {
 fn containers_spread_over_the_nodes() {
     let mut world = World::with(["a", "b", "c"].map(|name| node(name, 8192, 4)));
     let id = world.submit(6);
-    let mut nodes = granted_nodes(&world, id);
+    let mut nodes = world.granted_nodes(id);
     nodes.sort();
     assert_eq!(nodes, ["a", "a", "b", "b", "c", "c"]);
 }
@@ -35,7 +25,7 @@ fn a_preferred_host_comes_first_then_a_preferred_rack_then_any() {
     let mut world = World::with((0..40).map(in_rack));
     let id = world.submit(None);
     world.ask(id, 1, Ask { hosts: [("n39".into(), 2)].into(), racks: [("r19".into(), 3)].into(), ..ask(3) });
-    assert_eq!(granted_nodes(&world, id), ["n39", "n19", "n1"]);
+    assert_eq!(world.granted_nodes(id), ["n39", "n19", "n1"]);
 }
 
 #[test]
@@ -44,8 +34,8 @@ fn a_strict_ask_waits_for_its_host_and_holds_up_nobody_else() {
     let strict = world.submit(None);
     world.ask(strict, 1, Ask { hosts: [("b".into(), 2)].into(), strict: true, ..ask(2) });
     let other = world.submit(1);
-    assert_eq!(granted_nodes(&world, strict), ["b"]);
-    assert_eq!(granted_nodes(&world, other), ["a"]);
+    assert_eq!(world.granted_nodes(strict), ["b"]);
+    assert_eq!(world.granted_nodes(other), ["a"]);
 }
 
 #[test]
@@ -53,13 +43,13 @@ fn an_avoided_node_is_used_only_when_no_other_could_ever_do() {
     let mut world = World::with([node("a", 4096, 2), node("b", 4096, 1), node("tiny", 256, 1)]);
     let id = world.submit(None);
     world.ask(id, 1, Ask { avoid_nodes: vec!["a".into()], ..ask(2) });
-    assert_eq!(granted_nodes(&world, id), ["b"]);
+    assert_eq!(world.granted_nodes(id), ["b"]);
     // The ask that waits for `b` holds up no other.
     world.ask(id, 2, Ask { priority: 1, ..ask(1) });
-    assert_eq!(granted_nodes(&world, id), ["b", "a"]);
+    assert_eq!(world.granted_nodes(id), ["b", "a"]);
     world.disconnect_node("b");
     world.run();
-    assert_eq!(granted_nodes(&world, id), ["b", "a", "a"]);
+    assert_eq!(world.granted_nodes(id), ["b", "a", "a"]);
 }
 
 #[test]
@@ -69,14 +59,14 @@ fn named_resources_are_counted() {
     let mut world = World::with([node("plain", 65_536, 32), gpu_node]);
     let id = world.submit(None);
     world.ask(id, 1, Ask { size: with_gpus(1, task()), ..ask(3) });
-    assert_eq!(granted_nodes(&world, id), ["gpu", "gpu"]);
+    assert_eq!(world.granted_nodes(id), ["gpu", "gpu"]);
 }
 
 #[test]
 fn a_node_with_cores_but_no_memory_is_passed_over() {
     let mut world = World::with([node("cores", 300, 8), node("both", 4096, 1)]);
     let id = world.submit(2);
-    assert_eq!(granted_nodes(&world, id), ["both"]);
+    assert_eq!(world.granted_nodes(id), ["both"]);
 }
 
 #[test]
@@ -86,7 +76,7 @@ fn smaller_priorities_are_served_first() {
     let asks = vec![Ask { priority: 20, ..ask(2) }, Ask { priority: 5, ..ask(2) }];
     world.handle(Event::MasterSaid(id.attempt(1), FromMaster { asks, ..FromMaster::default() })).unwrap();
     world.run();
-    assert_eq!(grants(&world, id).iter().map(|grant| grant.priority).collect::<Vec<_>>(), [5, 5, 20]);
+    assert_eq!(world.grants(id).iter().map(|grant| grant.priority).collect::<Vec<_>>(), [5, 5, 20]);
 }
 
 #[test]
@@ -95,9 +85,9 @@ fn an_ask_that_crosses_a_grant_gets_nothing_twice() {
     let id = world.submit(None);
     world.ask(id, 1, ask(2));
     world.ask(id, 1, ask(3));
-    assert_eq!(grants(&world, id).len(), 3);
+    assert_eq!(world.grants(id).len(), 3);
     world.ask(id, 3, ask(1));
-    assert_eq!(grants(&world, id).len(), 4);
+    assert_eq!(world.grants(id).len(), 4);
 }
 
 /// The example of the paper that introduced dominant-resource fairness, by Ghodsi and others.
@@ -110,7 +100,7 @@ fn dominant_shares_are_made_equal() {
         world.handle(Event::MasterSaid(id.attempt(1), message)).unwrap();
     }
     world.run();
-    assert_eq!((grants(&world, hungry).len(), grants(&world, busy).len()), (3, 2));
+    assert_eq!((world.grants(hungry).len(), world.grants(busy).len()), (3, 2));
 }
 
 #[test]
@@ -140,7 +130,7 @@ fn nothing_is_owed_to_one_who_could_not_use_it() {
     );
     world.wait(1000);
     assert_eq!(world.masters[&holder.attempt(1)].surplus, 0);
-    assert!(world.view(waiter).diagnostics.contains("more than any node has"));
+    assert!(world.view(waiter).diagnostics.contains("more gpu than any node has"));
 }
 
 #[test]

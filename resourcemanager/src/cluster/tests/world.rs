@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use ryarn_proto::{
-    Application, ApplicationId, Ask, AttemptId, ContainerId, FinalStatus, FromMaster, FromNode, Launch,
-    NodeAddress, Outcome, Platform, Registration, Resources, Submission,
+    Application, ApplicationId, Ask, AttemptId, ContainerId, FinalStatus, FromMaster, FromNode, Grant,
+    Launch, NodeAddress, Origin, Outcome, Platform, Registration, Resources, Submission,
 };
 use tonic::Status;
 
 use super::peers::{FakeMaster, FakeNode, Job, Wire};
 use crate::cluster::{Batch, Cluster, Effect, Event, Now, Settings, Snapshot};
+use crate::queues::Queues;
 use crate::scheduler::MASTER_SEQUENCE;
 
 pub const EXPIRY: u64 = 10_000;
@@ -50,14 +51,21 @@ pub struct World {
     pub cleanups: Vec<ContainerId>,
     /// Masters that run outside the cluster.
     pub outside: Vec<AttemptId>,
+    /// Who submits.
+    pub user: &'static str,
+    queues: Queues,
     jobs: BTreeMap<ApplicationId, Job>,
     writing: Option<Batch>,
 }
 
-fn start(now: u64, disk: &mut Snapshot) -> Cluster {
+fn start(now: u64, disk: &mut Snapshot, queues: &Queues) -> Cluster {
     disk.begin_epoch(now);
-    let settings =
-        Settings { owner: "owner".into(), node_expiry_millis: EXPIRY, max_finished_applications: 600 };
+    let settings = Settings {
+        owner: "owner".into(),
+        node_expiry_millis: EXPIRY,
+        max_finished_applications: 600,
+        queues: queues.clone(),
+    };
     Cluster::new(Now { monotonic: now, unix: now }, settings, disk.clone())
 }
 
@@ -65,7 +73,7 @@ impl World {
     pub fn with(nodes: impl IntoIterator<Item = Registration>) -> Self {
         let mut disk = Snapshot::default();
         let mut world = Self {
-            cluster: start(0, &mut disk),
+            cluster: start(0, &mut disk, &Queues::default()),
             now: 0,
             disk,
             disk_works: true,
@@ -73,11 +81,24 @@ impl World {
             masters: BTreeMap::new(),
             cleanups: Vec::new(),
             outside: Vec::new(),
+            user: "ann",
+            queues: Queues::default(),
             jobs: BTreeMap::new(),
             writing: None,
         };
         nodes.into_iter().for_each(|registration| world.add_node(registration));
         world
+    }
+
+    pub fn with_queues(file: &str, nodes: impl IntoIterator<Item = Registration>) -> Self {
+        let mut world = Self::with(nodes);
+        world.set_queues(file);
+        world
+    }
+
+    pub fn set_queues(&mut self, file: &str) {
+        self.queues = Queues::parse(file).unwrap();
+        self.handle(Event::SetQueues(self.queues.clone())).unwrap();
     }
 
     pub fn add_node(&mut self, registration: Registration) {
@@ -118,7 +139,7 @@ impl World {
         self.writing = None;
         self.nodes.values_mut().for_each(|node| node.wire = None);
         self.masters.values_mut().for_each(|master| master.wire = None);
-        self.cluster = start(self.now, &mut self.disk);
+        self.cluster = start(self.now, &mut self.disk, &self.queues);
     }
 
     pub fn handle(&mut self, event: Event) -> Result<(), Status> {
@@ -130,17 +151,41 @@ impl World {
         submission: Submission,
         tasks: Option<u32>,
     ) -> Result<ApplicationId, Status> {
-        let id = self.cluster.issue_id("ann", Vec::new())?;
+        let id = self.cluster.issue_id(self.user, Vec::new())?;
         self.jobs.insert(id, Job { tasks, size: submission.largest_container.clone().unwrap() });
-        self.handle(Event::Submit("ann".into(), Box::new(Submission { id: Some(id), ..submission })))?;
+        self.handle(Event::Submit(self.user.into(), Box::new(Submission { id: Some(id), ..submission })))?;
         Ok(id)
     }
 
     /// Submits a job of ordinary tasks, and lets it get as far as it can.
     pub fn submit(&mut self, tasks: impl Into<Option<u32>>) -> ApplicationId {
-        let id = self.try_submit(submission(task()), tasks.into()).unwrap();
+        self.submit_to("", tasks)
+    }
+
+    pub fn submit_to(&mut self, queue: &str, tasks: impl Into<Option<u32>>) -> ApplicationId {
+        let id =
+            self.try_submit(Submission { queue: queue.into(), ..submission(task()) }, tasks.into()).unwrap();
         self.run();
         id
+    }
+
+    /// All that the first attempt's master was granted.
+    pub fn grants(&self, id: ApplicationId) -> Vec<Grant> {
+        self.masters[&id.attempt(1)].heard.iter().flat_map(|message| message.grants.clone()).collect()
+    }
+
+    pub fn granted_nodes(&self, id: ApplicationId) -> Vec<String> {
+        self.grants(id).into_iter().map(|grant| grant.access.unwrap().node.unwrap().name).collect()
+    }
+
+    pub fn start(&mut self, grant: Grant) {
+        let (id, Grant { priority, request_id, gang, .. }) = (grant.container.unwrap(), &grant);
+        let origin = Origin { priority: *priority, request_id: *request_id, gang: *gang };
+        let node = self.node(&grant.access.unwrap().node.unwrap().name);
+        if node.terms == Some((id.epoch(), grant.registration_number)) {
+            node.origins.insert(id, origin);
+            node.start(id, grant.size.unwrap());
+        }
     }
 
     /// Has the first attempt's master send an ask.
@@ -230,12 +275,7 @@ impl World {
         };
         // Hearing first makes asks cross grants.
         if let Some(message) = wire.down.pop_front() {
-            for grant in master.hear(message) {
-                let node = self.nodes.get_mut(&grant.access.unwrap().node.unwrap().name).unwrap();
-                if node.terms == Some((grant.container.unwrap().epoch(), grant.registration_number)) {
-                    node.start(grant.container.unwrap(), grant.size.unwrap());
-                }
-            }
+            master.hear(message).into_iter().for_each(|grant| self.start(grant));
         } else if let Some(message) = wire.up.pop_front() {
             self.handle(Event::MasterSaid(attempt, message)).unwrap();
         } else if master.job.tasks == Some(0) && self.cluster.is_saved(attempt.application_id()) {
@@ -278,7 +318,20 @@ impl World {
 
     /// One second, in which the connected nodes send a heartbeat.
     pub fn tick(&mut self) {
-        self.now += 1000;
+        self.beat_after(1000);
+    }
+
+    /// As [`World::wait`], in steps fine enough for the scheduler's reviews, and with the books checked.
+    pub fn pass_time(&mut self, millis: u64) {
+        for _ in 0..millis / 100 {
+            self.beat_after(100);
+            self.run();
+            self.cluster.audit();
+        }
+    }
+
+    fn beat_after(&mut self, millis: u64) {
+        self.now += millis;
         let connected =
             self.nodes.iter().filter(|(_, node)| node.wire.is_some()).map(|(name, _)| name.clone());
         for name in connected.collect::<Vec<_>>() {
