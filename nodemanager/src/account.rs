@@ -144,14 +144,18 @@ fn own_entry() -> Option<User> {
 pub struct Accounts {
     policy: Policy,
     owner: watch::Receiver<Option<String>>,
-    /// A folder that every account must be able to reach.
-    workplace: PathBuf,
+    /// The folders that every account must be able to reach, each with the setting that names it.
+    workplaces: Vec<(&'static str, PathBuf)>,
     recent: Mutex<HashMap<String, (Instant, Arc<Account>)>>,
 }
 
 impl Accounts {
-    pub fn new(policy: Policy, owner: watch::Receiver<Option<String>>, workplace: PathBuf) -> Self {
-        Self { policy, owner, workplace, recent: Mutex::default() }
+    pub fn new(
+        policy: Policy,
+        owner: watch::Receiver<Option<String>>,
+        workplaces: Vec<(&'static str, PathBuf)>,
+    ) -> Self {
+        Self { policy, owner, workplaces, recent: Mutex::default() }
     }
 
     /// The account that serves `user`, or why none does.
@@ -161,10 +165,13 @@ impl Accounts {
             return Ok(account.clone());
         }
         let owner = self.owner.borrow().clone().context("the node has not registered yet")?;
-        let (policy, workplace, name) = (self.policy, self.workplace.clone(), user.to_owned());
+        let (policy, workplaces, name) = (self.policy, self.workplaces.clone(), user.to_owned());
         let look_up = move || {
             let account = policy.account_for(&name, &owner)?;
-            check_reach(&account, &name, &workplace).map(|()| Arc::new(account))
+            for (setting, workplace) in &workplaces {
+                check_reach(&account, &name, setting, workplace)?;
+            }
+            anyhow::Ok(Arc::new(account))
         };
         let account = tokio::task::spawn_blocking(look_up).await??;
         recent().insert(user.into(), (Instant::now(), account.clone()));
@@ -172,14 +179,15 @@ impl Accounts {
     }
 }
 
-fn check_reach(account: &Account, user: &str, workplace: &Path) -> anyhow::Result<()> {
-    let workplace = workplace.canonicalize().map_err(failed_to("find", workplace))?;
+fn check_reach(account: &Account, user: &str, setting: &str, workplace: &Path) -> anyhow::Result<()> {
+    // A disk that is gone is for the disk check to find.
+    let Ok(workplace) = workplace.canonicalize() else { return Ok(()) };
     let closed = |folder: &&Path| folder.join(".").metadata().is_err();
     match account.act(|| workplace.ancestors().take_while(closed).last())? {
         None => Ok(()),
         Some(folder) => bail!(
-            "the account {user:?} cannot reach the node's state folder, because it may not enter {0}; run \
-             `chmod o+x {0}`, or set `state_dir` to a place such as /var/lib/ryarn",
+            "the account {user:?} cannot reach the node's folders, because it may not enter {0}; run \
+             `chmod o+x {0}`, or set `{setting}` to a place such as /var/lib/ryarn",
             folder.display()
         ),
     }
@@ -219,7 +227,7 @@ pub mod tests {
         crate::layout::ensure_folder(&workplace, PASSAGE).unwrap();
         set_mode(root.path(), PRIVATE).unwrap();
 
-        let refusal = check_reach(&account, "nobody", &workplace).unwrap_err().to_string();
+        let refusal = check_reach(&account, "nobody", "state_dir", &workplace).unwrap_err().to_string();
         assert!(refusal.contains("chmod o+x") && !refusal.contains("/state`"), "{refusal}");
         assert!(workplace.exists());
     }

@@ -9,6 +9,7 @@ use ryarn_proto::config::ConfigError;
 use ryarn_proto::{Resources, format_mib, parse_size};
 use serde::{Deserialize, Serialize};
 
+use crate::layout::{Disk, Layout};
 use crate::{gpus, machine};
 
 const MAX_GPUS: u64 = 1024;
@@ -25,8 +26,11 @@ pub struct Config {
     pub host: String,
     /// The ResourceManager's `host:port`.
     pub resourcemanager: String,
-    /// Holds the cache, the containers' folders and the logs. Every user's account must be able to reach it.
+    /// Holds the cache and the logs. Every user's account must be able to reach it.
     pub state_dir: PathBuf,
+    /// A folder on each disk, for the containers' working folders and the files that they publish. Default:
+    /// `state_dir`.
+    pub scratch_dirs: Option<Vec<PathBuf>>,
     /// The cluster's certificate authority, in PEM.
     pub ca_certificate: PathBuf,
     /// This node's certificate, in PEM.
@@ -45,6 +49,10 @@ pub struct Config {
     pub reserved_vcores: Option<f64>,
     /// The GPUs for containers, offered as the resource `gpu`. Default: none.
     pub gpus: Option<Devices>,
+    /// A cgroup v2 folder for the node to arrange. Default: the daemon's own, if that is delegated to it.
+    pub cgroup: Option<PathBuf>,
+    /// With a cgroup: how many processes and threads one container may have. Default: 4096.
+    pub max_processes: Option<u32>,
     /// What asks may require of a node. Default: none.
     pub labels: Option<Vec<String>>,
     /// Default: `/default-rack`.
@@ -90,8 +98,10 @@ impl Config {
     /// Reads a configuration file. Relative paths in it start from the file's folder.
     pub fn load(path: &Path) -> Result<Self, ConfigError> {
         let mut config: Self = ryarn_proto::config::load(path)?;
-        let Self { state_dir, ca_certificate, certificate, private_key, node_key, .. } = &mut config;
-        for written in [state_dir, ca_certificate, certificate, private_key, node_key] {
+        let Self { state_dir, ca_certificate, certificate, private_key, node_key, scratch_dirs, .. } =
+            &mut config;
+        let single = [state_dir, ca_certificate, certificate, private_key, node_key];
+        for written in single.into_iter().chain(scratch_dirs.iter_mut().flatten()) {
             *written = path.parent().unwrap_or(path).join(&written);
         }
         Ok(config)
@@ -178,6 +188,36 @@ impl Config {
     pub(crate) fn labels(&self) -> anyhow::Result<Vec<String>> {
         let labels = BTreeSet::from_iter(self.labels.iter().flatten().cloned());
         labels.into_iter().map(|label| check_name("labels", &label).map(|()| label)).collect()
+    }
+
+    pub(crate) fn disks(&self, layout: &Layout) -> anyhow::Result<Vec<Disk>> {
+        let Some(folders) = &self.scratch_dirs else { return Ok(vec![layout.disk()]) };
+        ensure!(
+            !folders.is_empty(),
+            "`scratch_dirs` is empty; name a folder on each disk, or remove the key"
+        );
+        let mut disks: Vec<Disk> = Vec::new();
+        for folder in folders {
+            let root = std::path::absolute(folder)?;
+            ensure!(
+                !root.to_string_lossy().contains([':', ',']),
+                "`scratch_dirs`: {root:?} has a colon or a comma; list each folder by itself, by a path with neither"
+            );
+            ensure!(
+                disks.iter().all(|disk| disk.root != root),
+                "`scratch_dirs` names {root:?} twice; list it once"
+            );
+            disks.push(Disk { root });
+        }
+        Ok(disks)
+    }
+
+    pub(crate) fn max_processes(&self) -> anyhow::Result<u32> {
+        // The most that the kernel takes.
+        const MOST: u32 = 1 << 22;
+        let count = self.max_processes.unwrap_or(4096);
+        ensure!((1..=MOST).contains(&count), "`max_processes` is {count}; give a number from 1 to {MOST}");
+        Ok(count)
     }
 
     pub(crate) fn rack(&self) -> &str {

@@ -1,12 +1,12 @@
 //! Putting a NodeManager together, and taking it down.
 
 use std::fs::{self, File, TryLockError};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail};
-use ryarn_proto::container_service_server::ContainerServiceServer;
+use anyhow::{Context, anyhow, bail, ensure};
 use ryarn_proto::node_service_client::NodeServiceClient;
 use ryarn_proto::token::{Key, Purpose, RESOURCEMANAGER};
 use ryarn_proto::{ApplicationId, ArchiveFormat, NodeAddress, Registration, channel};
@@ -15,7 +15,10 @@ use tokio::sync::{broadcast, mpsc, oneshot, watch};
 use tokio::task::{JoinHandle, JoinSet};
 
 use crate::account::{Accounts, Policy};
+use crate::admission::{self, Admission};
+use crate::cgroup::Cgroups;
 use crate::chores::Chores;
+use crate::clock::Clock;
 use crate::config::Config;
 use crate::driver::{Driver, Input, Tools};
 use crate::gpus::Gpus;
@@ -25,7 +28,7 @@ use crate::lifecycle::Event;
 use crate::link::Link;
 use crate::localize::{Cache, Localizer, Sources, Wanted};
 use crate::ports::Ports;
-use crate::service::Service;
+use crate::scratch::Scratch;
 use crate::shuffle::Shuffle;
 use crate::{logs, machine};
 
@@ -58,15 +61,21 @@ impl NodeManager {
             format!("{} holds no node key; use the file that `ryarn init` wrote", config.node_key.display())
         })?;
         let resourcemanager = open_channel(&config, &key)?;
-        let mut server = channel::server(&read(&config.certificate)?, &read(&config.private_key)?)
+        let server = channel::server(&read(&config.certificate)?, &read(&config.private_key)?)
             .with_context(|| format!("cannot serve with the certificate {}", config.certificate.display()))?;
         let layout = Layout::create(&config.state_dir)?;
         let lock = lock_state(&layout)?;
+        let (disks, cgroups) = (config.disks(&layout)?, Cgroups::open(&config)?);
         let (incoming, bound) = channel::listen(&config.listen).map_err(|cause| {
             anyhow!("cannot listen at {}: {cause}; free the port, or change `listen`", config.listen)
         })?;
 
         let policy = Policy::new(config.serve_other_users.unwrap_or(false));
+        if policy == Policy::OwnAccounts {
+            [&config.node_key, &config.private_key].into_iter().try_for_each(|key| check_private(key))?;
+        }
+        let mut workplaces = vec![("state_dir", layout.applications())];
+        workplaces.extend(disks.iter().map(|disk| ("scratch_dirs", disk.applications())));
         let (name, host) = (config.name.clone(), config.host.clone());
         let description = Registration {
             address: Some(NodeAddress { name: name.clone(), host: host.clone(), port: bound.port().into() }),
@@ -82,6 +91,7 @@ impl NodeManager {
             resourcemanager: resourcemanager.clone(),
             address: config.resourcemanager,
             description,
+            clock: Clock::new(),
             driver: inputs.clone(),
             owner: watch::Sender::default(),
             registration: watch::Sender::default(),
@@ -90,8 +100,10 @@ impl NodeManager {
         let handle = Arc::new(Handle {
             name: name.clone(),
             key,
+            clock: link.clock.clone(),
             layout: layout.clone(),
-            accounts: Arc::new(Accounts::new(policy, link.owner.subscribe(), layout.applications())),
+            accounts: Arc::new(Accounts::new(policy, link.owner.subscribe(), workplaces)),
+            disks: disks.clone(),
             driver: inputs,
             owner: link.owner.subscribe(),
             registration: link.registration.subscribe(),
@@ -103,7 +115,6 @@ impl NodeManager {
         let localizer = Arc::new(Localizer {
             node: name,
             host,
-            layout: layout.clone(),
             accounts: handle.accounts.clone(),
             gpus,
             sources: Sources::new(resourcemanager),
@@ -111,6 +122,8 @@ impl NodeManager {
         });
         let tools = Tools {
             layout: layout.clone(),
+            scratch: Scratch::new(layout.clone(), disks, chores.clone()),
+            cgroups,
             localizer: localizer.clone(),
             chores: chores.clone(),
             log_activity,
@@ -119,13 +132,19 @@ impl NodeManager {
         let (stop_containers, shutdown) = oneshot::channel();
         let driver = tokio::spawn(Driver::start(tools).await?.run(driver_inputs, shutdown));
 
-        let router = server.add_service(ContainerServiceServer::new(Service(handle.clone())));
+        let admission = Admission::new(handle.clone())?;
+        let incoming = admission.watch(incoming);
         let mut background = JoinSet::new();
         background.spawn(link.run());
-        background.spawn(logs::prune_for_ever(layout, log_retention, chores));
+        background.spawn(logs::prune_for_ever(layout, log_retention, handle.clock.clone(), chores));
         background.spawn(async move {
             // Only a server with a shutdown signal closes its connections when it is dropped.
-            if let Err(error) = router.serve_with_incoming_shutdown(incoming, std::future::pending()).await {
+            let serving = admission::bound(server).serve_with_incoming_shutdown(
+                admission,
+                incoming,
+                std::future::pending(),
+            );
+            if let Err(error) = serving.await {
                 tracing::error!("the node's server has failed: {error}");
             }
         });
@@ -177,6 +196,13 @@ impl NodeManager {
 
 fn read(path: &Path) -> std::io::Result<String> {
     fs::read_to_string(path).map_err(failed_to("read", path))
+}
+
+/// Containers run under accounts that must not learn the node's keys.
+fn check_private(key: &Path) -> anyhow::Result<()> {
+    let is_private = key.metadata()?.mode() & 0o006 == 0;
+    ensure!(is_private, "every account may use the key {0}; run `chmod 600 {0}`", key.display());
+    Ok(())
 }
 
 fn open_channel(config: &Config, key: &Key) -> anyhow::Result<NodeServiceClient<channel::Channel>> {

@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::pin::pin;
 use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
 use std::time::{Duration, SystemTime};
 
 use ryarn_proto::{ApplicationId, Completion, ContainerId, FromNode, Registration};
@@ -10,15 +12,16 @@ use tokio::sync::{broadcast, mpsc, oneshot};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep, sleep_until};
 
+use crate::cgroup::{self, Cgroups};
 use crate::chores::Chores;
-use crate::disk;
 use crate::gpus::GpuLease;
-use crate::keeper::client::{Keeper, take_stock};
-use crate::keeper::protocol::{News, Order, Run};
+use crate::keeper::client::{Keeper, inventory};
+use crate::keeper::protocol::{News, Order, Run, path_bytes};
 use crate::layout::Layout;
 use crate::lifecycle::{Effect, Event, Lifecycle, Presence, Refusal, Start, may_be_the_disks_fault};
 use crate::localize::{Lease, Localized, Localizer};
 use crate::logs::Activity;
+use crate::scratch::{Health, Lodging, Scratch};
 
 const KEEPER_RETRY_PAUSE: Duration = Duration::from_secs(1);
 
@@ -35,6 +38,8 @@ pub enum Input {
 /// What the driver works with.
 pub struct Tools {
     pub layout: Layout,
+    pub scratch: Scratch,
+    pub cgroups: Option<Cgroups>,
     pub localizer: Arc<Localizer>,
     pub chores: Chores,
     pub log_activity: broadcast::Sender<Activity>,
@@ -47,6 +52,7 @@ struct Holdings {
     localizing: Option<AbortHandle>,
     /// Made by localizing, and given to the keeper when the core says so.
     run: Option<Run>,
+    lodging: Option<Lodging>,
     _leases: Vec<Lease>,
     _gpus: Option<GpuLease>,
     was_stopped: bool,
@@ -55,8 +61,8 @@ struct Holdings {
 enum Finished {
     Localizing(ContainerId, anyhow::Result<Box<Localized>>),
     Removing(ApplicationId),
-    /// What is wrong with the disk, and the occasion for looking.
-    Checking(Option<String>, Occasion),
+    /// What is wrong with the disks, and the occasion for looking.
+    Checking(Health, Occasion),
 }
 
 enum Occasion {
@@ -74,15 +80,19 @@ pub struct Driver {
     resourcemanager: Option<mpsc::Sender<FromNode>>,
     holdings: HashMap<ContainerId, Holdings>,
     tasks: JoinSet<Finished>,
+    /// Those that needed no task, to be heard after the effects at hand.
+    localized: Vec<Finished>,
     /// Absent while the routine check is under way.
     check_disk_at: Option<Instant>,
 }
 
 impl Driver {
     /// Finds or starts the keeper, and adopts what it runs.
-    pub async fn start(tools: Tools) -> anyhow::Result<Self> {
+    pub async fn start(mut tools: Tools) -> anyhow::Result<Self> {
         let mut holdings = HashMap::new();
-        let (keeper, recovered) = recover(&tools, &mut holdings).await?;
+        // First, since it sets up the disks on which the rest looks for applications.
+        let health = tools.scratch.inspector.check();
+        let (keeper, recovered) = recover(&mut tools, &mut holdings).await?;
         let mut driver = Self {
             core: Lifecycle::default(),
             born: Instant::now(),
@@ -92,11 +102,12 @@ impl Driver {
             resourcemanager: None,
             holdings,
             tasks: JoinSet::new(),
+            localized: Vec::new(),
             check_disk_at: None,
         };
         recovered.into_iter().for_each(|event| driver.handle(event));
         // Before the first registration, so that a node with a bad disk is given nothing.
-        driver.hear_check(disk::check(&driver.tools.layout), Occasion::Routine);
+        driver.hear_check(health, Occasion::Routine);
         Ok(driver)
     }
 
@@ -119,8 +130,16 @@ impl Driver {
     }
 
     async fn serve(&mut self, inputs: &mut mpsc::Receiver<Input>) {
+        let mut alarm = pin!(sleep_until(self.born));
         loop {
-            let report_at = self.core.next_report().map(|due| self.born + due);
+            let is_stream_busy = self.attend_to_what_is_due();
+            let report_at = self.core.next_report().filter(|_| !is_stream_busy).map(|due| self.born + due);
+            // An alarm that comes early does no harm, and setting one wakes another thread.
+            let due = [report_at, self.check_disk_at].into_iter().flatten().min();
+            if let Some(due) = due.filter(|&due| due < alarm.deadline() || alarm.is_elapsed()) {
+                alarm.as_mut().reset(due);
+            }
+            let busy_stream = self.resourcemanager.as_ref().filter(|_| is_stream_busy).cloned();
             tokio::select! {
                 news = self.keeper.news() => self.hear_keeper(news).await,
                 Some(finished) = self.tasks.join_next() => {
@@ -129,21 +148,31 @@ impl Driver {
                         self.hear_task(finished);
                     }
                 }
-                () = sleep_until(self.check_disk_at.unwrap_or(self.born)), if self.check_disk_at.is_some() => {
-                    self.check_disk_at = None;
-                    self.check_disk(Occasion::Routine);
-                }
                 input = inputs.recv() => match input {
                     Some(input) => self.take(input),
                     None => return,
                 },
-                Some(room) = room_to_report(self.resourcemanager.clone(), report_at) => {
-                    if let Some(report) = self.core.take_report(self.born.elapsed()) {
-                        room.send(report);
-                    }
-                }
+                () = &mut alarm, if due.is_some() => {}
+                Some(_room) = async { busy_stream?.reserve_owned().await.ok() } => {}
             }
         }
+    }
+
+    /// Says whether a report has to wait for the stream.
+    fn attend_to_what_is_due(&mut self) -> bool {
+        let now = Instant::now();
+        if self.check_disk_at.take_if(|due| *due <= now).is_some() {
+            self.check_disk(Occasion::Routine);
+        }
+        while self.core.next_report().is_some_and(|due| self.born + due <= now) {
+            let Some(Ok(room)) = self.resourcemanager.as_ref().map(mpsc::Sender::try_reserve) else {
+                return true;
+            };
+            if let Some(report) = self.core.take_report(now - self.born) {
+                room.send(report);
+            }
+        }
+        false
     }
 
     fn take(&mut self, input: Input) {
@@ -188,9 +217,12 @@ impl Driver {
         }
     }
 
-    fn sweep(&self, news: &News) {
-        if let Some(container) = news.exit.as_ref().and_then(|exit| exit.container).filter(|_| !news.swept) {
-            self.tools.chores.remove(self.tools.layout.work(container));
+    fn sweep(&mut self, news: &News) {
+        if let Some(container) = news.exit.as_ref().and_then(|exit| exit.container)
+            && let Some(lodging) =
+                self.holdings.get_mut(&container).and_then(|holdings| holdings.lodging.take())
+        {
+            self.tools.scratch.vacate(container.application_id(), lodging, news.untouched);
         }
     }
 
@@ -199,7 +231,7 @@ impl Driver {
         tracing::warn!("the keeper process is gone, and its containers with it; starting another");
         self.keeper.close().await;
         loop {
-            match recover(&self.tools, &mut self.holdings).await {
+            match recover(&mut self.tools, &mut self.holdings).await {
                 Ok((keeper, recovered)) => {
                     self.keeper = keeper;
                     return recovered.into_iter().for_each(|event| self.handle(event));
@@ -228,22 +260,23 @@ impl Driver {
             Finished::Localizing(container, Err(error)) => {
                 self.check_disk(Occasion::NotLocalized(container, error))
             }
-            Finished::Checking(trouble, occasion) => self.hear_check(trouble, occasion),
+            Finished::Checking(health, occasion) => self.hear_check(health, occasion),
         }
     }
 
     fn check_disk(&mut self, occasion: Occasion) {
-        let layout = self.tools.layout.clone();
-        self.tasks.spawn_blocking(move || {
-            let trouble = disk::check(&layout).or_else(|| match &occasion {
-                Occasion::NotLocalized(_, error) => disk::trouble_in(error, &layout),
-                Occasion::Routine | Occasion::Failed(_) => None,
-            });
-            Finished::Checking(trouble, occasion)
-        });
+        let inspector = self.tools.scratch.inspector.clone();
+        self.tasks.spawn_blocking(move || Finished::Checking(inspector.check(), occasion));
     }
 
-    fn hear_check(&mut self, trouble: Option<String>, occasion: Occasion) {
+    fn hear_check(&mut self, mut health: Health, occasion: Occasion) {
+        if let Occasion::NotLocalized(_, error) = &occasion {
+            health.learn_from(error, &self.tools.layout);
+        }
+        let (trouble, pause) = (health.trouble(), health.pause());
+        if self.tools.scratch.update(health) {
+            self.handle(Event::DiskLost);
+        }
         let was_healthy = self.core.is_healthy();
         match &trouble {
             Some(trouble) if was_healthy => tracing::warn!("the node is unhealthy: {trouble}"),
@@ -254,7 +287,6 @@ impl Driver {
         if trouble.is_some() && (was_healthy || self.core.is_vacant()) {
             self.tools.localizer.cache.trim_to(0);
         }
-        let pause = if trouble.is_some() { disk::CHECK_WHEN_UNHEALTHY } else { disk::CHECK_WHEN_HEALTHY };
         if self.check_disk_at.is_some() || matches!(occasion, Occasion::Routine) {
             self.check_disk_at = Some(Instant::now() + pause);
         }
@@ -264,7 +296,15 @@ impl Driver {
             Occasion::NotLocalized(container, error) => {
                 self.handle(Event::Localized(container, Err(format!("{error:#}"))));
             }
-            Occasion::Failed(news) => self.take_exit(news),
+            Occasion::Failed(news) => {
+                if let Some(container) = news.exit.as_ref().and_then(|exit| exit.container)
+                    && let Some(Holdings { lodging: Some(lodging), .. }) = self.holdings.get(&container)
+                    && let Some(trouble) = self.tools.scratch.trouble_of(lodging)
+                {
+                    self.handle(Event::Stranded(container, trouble));
+                }
+                self.take_exit(news);
+            }
         }
     }
 
@@ -277,23 +317,44 @@ impl Driver {
         for effect in std::mem::take(&mut self.effects) {
             match effect {
                 Effect::Localize(start) => self.localize(start),
-                Effect::Run(container) => {
-                    let run = self.holdings.get_mut(&container).and_then(|holdings| holdings.run.take());
-                    self.keeper.send(&Order { run, ..Order::default() });
-                }
+                Effect::Run(container) => self.launch(container),
                 Effect::Stop(verdict) => self.stop(verdict),
                 Effect::Release(container) => self.release(container),
                 Effect::Remove(application) => self.remove(application),
             }
         }
+        for finished in std::mem::take(&mut self.localized) {
+            self.hear_task(finished);
+        }
     }
 
     fn localize(&mut self, start: Start) {
         let (container, localizer) = (start.container, self.tools.localizer.clone());
-        let task =
-            async move { Finished::Localizing(container, localizer.localize(start).await.map(Box::new)) };
-        self.holdings
-            .insert(container, Holdings { localizing: Some(self.tasks.spawn(task)), ..Holdings::default() });
+        let mut task = Box::pin(async move {
+            Finished::Localizing(container, localizer.localize(start).await.map(Box::new))
+        });
+        // Most starts find their account and files at hand, and need no task.
+        match task.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+            Poll::Ready(finished) => {
+                self.holdings.insert(container, Holdings::default());
+                self.localized.push(finished);
+            }
+            Poll::Pending => {
+                let localizing = Some(self.tasks.spawn(task));
+                self.holdings.insert(container, Holdings { localizing, ..Holdings::default() });
+            }
+        }
+    }
+
+    fn launch(&mut self, container: ContainerId) {
+        let Some(holdings) = self.holdings.get_mut(&container) else { return };
+        let Some(mut run) = holdings.run.take() else { return };
+        holdings.lodging = Some(self.tools.scratch.lodge(&mut run));
+        if let Some(cgroups) = &self.tools.cgroups {
+            run.tenant.cgroup = Some(path_bytes(cgroups.place_for(container)));
+            run.max_processes = cgroups.max_processes;
+        }
+        self.keeper.send(&Order { run: Some(run), ..Order::default() });
     }
 
     fn stop(&mut self, verdict: Completion) {
@@ -315,7 +376,7 @@ impl Driver {
         // The logs' retention runs from this moment.
         let logs = std::fs::File::open(self.tools.layout.logs(application));
         let _ = logs.and_then(|logs| logs.set_modified(SystemTime::now()));
-        let removal = self.tools.chores.remove(self.tools.layout.application(application));
+        let removal = self.tools.scratch.remove(application);
         self.tasks.spawn(async move {
             let _ = removal.await;
             Finished::Removing(application)
@@ -324,29 +385,30 @@ impl Driver {
 }
 
 async fn recover(
-    tools: &Tools,
+    tools: &mut Tools,
     holdings: &mut HashMap<ContainerId, Holdings>,
 ) -> anyhow::Result<(Keeper, Vec<Event>)> {
-    let (keeper, tenants) = Keeper::connect(&tools.layout, tools.restart_grace).await?;
+    let (keeper, tenants) =
+        Keeper::connect(&tools.layout, tools.restart_grace, tools.cgroups.as_ref()).await?;
+    if let Some(cgroups) = &tools.cgroups {
+        let strays = cgroups.strays(|id| tenants.iter().any(|tenant| tenant.container == id))?;
+        tools.chores.spawn(move || strays.iter().try_for_each(|stray| cgroup::destroy(stray))).await??;
+    }
     for tenant in &tenants {
         let leases =
             tenant.cached.iter().filter_map(|entry| tools.localizer.cache.lease_again(entry)).collect();
         let gpus = tools.localizer.gpus.lease_again(&tenant.gpus);
-        holdings
-            .insert(tenant.container, Holdings { _leases: leases, _gpus: Some(gpus), ..Holdings::default() });
+        holdings.insert(
+            tenant.container,
+            Holdings {
+                lodging: Some(Lodging::adopted(tenant)),
+                _leases: leases,
+                _gpus: Some(gpus),
+                ..Holdings::default()
+            },
+        );
     }
-    let inventory = take_stock(&tools.layout, &tenants, &tools.chores)?;
-    let publishers = inventory.applications.clone().into_iter().filter(|&id| tools.layout.has_published(id));
+    let inventory = inventory(&tools.layout, &tenants, tools.scratch.take_stock(&tenants)?);
+    let publishers = inventory.applications.clone().into_iter().filter(|&id| tools.scratch.has_published(id));
     Ok((keeper, [Event::Recovered(inventory)].into_iter().chain(publishers.map(Event::Published)).collect()))
-}
-
-async fn room_to_report(
-    stream: Option<mpsc::Sender<FromNode>>,
-    due: Option<Instant>,
-) -> Option<mpsc::OwnedPermit<FromNode>> {
-    // The timer rounds up to the next millisecond, which news must not wait for.
-    if due? > Instant::now() {
-        sleep_until(due?).await;
-    }
-    stream?.reserve_owned().await.ok()
 }

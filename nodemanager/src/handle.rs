@@ -12,8 +12,9 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 
 use crate::account::Accounts;
+use crate::clock::Clock;
 use crate::driver::Input;
-use crate::layout::Layout;
+use crate::layout::{Disk, Layout};
 use crate::lifecycle::{Presence, Refusal, Start};
 use crate::logs::{self, Activity};
 use crate::ports::Ports;
@@ -22,20 +23,26 @@ use crate::shuffle::Shuffle;
 /// How long a call waits for a node that is just registering.
 const REGISTRATION_PATIENCE: Duration = Duration::from_secs(5);
 
+/// Far more than a reduce asks for at once. Each takes memory until it is sent.
+const MAX_RANGES: usize = 10_000;
+
 /// An answer that comes in pieces, and ends at the first error.
 pub type Pieces<T> = ReceiverStream<Result<T, Status>>;
 
 /// Someone who has shown an application's token. Only [`Handle::authenticate`] makes one.
+#[derive(Clone)]
 pub struct Caller {
-    application: ApplicationId,
-    user: String,
+    pub(crate) application: ApplicationId,
+    pub(crate) user: String,
 }
 
 /// What masters, tasks and clients may ask of a node.
 pub struct Handle {
     pub(crate) name: String,
     pub(crate) key: Key,
+    pub(crate) clock: Clock,
     pub(crate) layout: Layout,
+    pub(crate) disks: Vec<Disk>,
     pub(crate) accounts: Arc<Accounts>,
     pub(crate) driver: mpsc::Sender<Input>,
     pub(crate) owner: watch::Receiver<Option<String>>,
@@ -48,7 +55,7 @@ pub struct Handle {
 impl Handle {
     /// Checks the token of a `NodeAccess`.
     pub fn authenticate(&self, token: &str) -> Result<Caller, Status> {
-        let Purpose::Application(ApplicationClaim { id, user }) = self.key.verify(token, &self.name)? else {
+        let Purpose::Application(ApplicationClaim { id, user }) = self.verify(token)? else {
             return Err(Status::permission_denied(
                 "this is no application's token; use the one in `NodeAccess`",
             ));
@@ -59,7 +66,7 @@ impl Handle {
     /// Starts a container that was granted to the caller's application.
     pub async fn start(&self, caller: &Caller, container_token: &str, launch: Launch) -> Result<(), Status> {
         let Purpose::Container(ContainerClaim { id, user, size, registration_number, origin }) =
-            self.key.verify(container_token, &self.name)?
+            self.verify(container_token)?
         else {
             return Err(Status::permission_denied(
                 "`container_token` is no container's; use the one in `Grant`",
@@ -86,12 +93,16 @@ impl Handle {
 
     /// Sends ranges of the files that the caller's application published, read with its user's rights.
     pub async fn fetch(&self, caller: &Caller, ranges: Vec<FileRange>) -> Result<Pieces<Chunk>, Status> {
+        if ranges.len() > MAX_RANGES {
+            return Err(Status::invalid_argument(format!("`ranges` has over {MAX_RANGES}; split the call")));
+        }
         if !wait_briefly(&self.owner, Option::is_some).await {
             return Err(self.unregistered());
         }
         let account = self.accounts.find(&caller.user).await;
         let account = account.map_err(|error| Status::permission_denied(format!("{error:#}")))?;
-        Ok(self.shuffle.serve(self.layout.shared(caller.application), account, ranges))
+        let folders = self.disks.iter().map(|disk| disk.shared(caller.application)).collect();
+        Ok(self.shuffle.serve(folders, account, ranges))
     }
 
     /// Sends the logs of the caller's application, and with `follow` whatever is added until it finishes.
@@ -112,6 +123,10 @@ impl Handle {
 
     pub(crate) fn shutting_down(&self) -> Status {
         Status::unavailable(format!("the node {} is shutting down", self.name))
+    }
+
+    fn verify(&self, token: &str) -> Result<Purpose, Status> {
+        Ok(self.key.verify_at(token, &self.name, self.clock.now())?)
     }
 
     async fn ask<T>(&self, question: impl FnOnce(oneshot::Sender<T>) -> Input) -> Result<T, Status> {

@@ -4,18 +4,24 @@
 //! private/                       the daemon's and the keeper's locks, and the keeper's socket
 //! cache/<boot>/<entry>/content   a launch file or an unpacked archive
 //! apps/<application>/exits       how its containers ended
-//! apps/<application>/shared/     what it publishes
-//! apps/<application>/work-*/     one container's working folder
 //! logs/<application>/<container>.stdout and .stderr
+//! ```
+//!
+//! And on each scratch disk:
+//!
+//! ```text
+//! apps/<application>/shared/     what it publishes
+//! apps/<application>/work-*/     a container's working folder
 //! ```
 //!
 //! Only `<entry>`, `shared` and `work-*` belong to users. The daemon alone can change the folders above them.
 
 use std::fs::{self, DirBuilder, Permissions};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use nix::unistd::Uid;
 pub use ryarn_proto::folders::PASSAGE;
 use ryarn_proto::folders::create_passage;
 use ryarn_proto::{ApplicationId, ContainerId};
@@ -39,10 +45,13 @@ impl Layout {
     pub fn create(root: &Path) -> io::Result<Self> {
         let layout = Self { root: std::path::absolute(root)? };
         for folder in [layout.caches(), layout.applications()] {
-            create_passage(&folder).map_err(failed_to("create", &folder))?;
+            claim(&layout.root, &folder)?;
         }
-        ensure_folder(&layout.private(), PRIVATE)?;
-        ensure_folder(&layout.all_logs(), PRIVATE)?;
+        for folder in [layout.private(), layout.all_logs()] {
+            ensure_folder(&folder, PRIVATE)?;
+            claim(&layout.root, &folder)?;
+            set_mode(&folder, PRIVATE)?;
+        }
         Ok(layout)
     }
 
@@ -55,30 +64,20 @@ impl Layout {
     }
 
     pub fn applications(&self) -> PathBuf {
-        self.root.join("apps")
+        self.disk().applications()
     }
 
     pub fn application(&self, id: ApplicationId) -> PathBuf {
-        self.root.join(format!("apps/{id}"))
+        self.disk().application(id)
     }
 
     pub fn exits(&self, id: ApplicationId) -> PathBuf {
         self.application(id).join("exits")
     }
 
-    pub fn shared(&self, id: ApplicationId) -> PathBuf {
-        self.application(id).join("shared")
-    }
-
-    /// Short, because it is also `TMPDIR`, where programs put sockets, whose paths end at 107 bytes.
-    pub fn work(&self, id: ContainerId) -> PathBuf {
-        let name = format!("{WORK_PREFIX}{}-{}-{}", id.epoch(), id.attempt, id.sequence());
-        self.application(id.application_id()).join(name)
-    }
-
-    /// Whether the application has left files to be served.
-    pub fn has_published(&self, id: ApplicationId) -> bool {
-        fs::read_dir(self.shared(id)).is_ok_and(|mut entries| entries.next().is_some())
+    /// The state folder as a scratch disk, which it is unless others are named.
+    pub fn disk(&self) -> Disk {
+        Disk { root: self.root.clone() }
     }
 
     pub fn all_logs(&self) -> PathBuf {
@@ -92,6 +91,62 @@ impl Layout {
     pub fn log(&self, id: ContainerId, stream: &str) -> PathBuf {
         self.logs(id.application_id()).join(format!("{id}.{stream}"))
     }
+}
+
+/// The paths under one absolute scratch folder.
+#[derive(Clone)]
+pub struct Disk {
+    pub root: PathBuf,
+}
+
+impl Disk {
+    pub fn applications(&self) -> PathBuf {
+        self.root.join("apps")
+    }
+
+    pub fn application(&self, id: ApplicationId) -> PathBuf {
+        self.root.join(format!("apps/{id}"))
+    }
+
+    pub fn shared(&self, id: ApplicationId) -> PathBuf {
+        self.application(id).join("shared")
+    }
+
+    /// Named after its first container. Short, because it is also `TMPDIR`, where programs put sockets, whose
+    /// paths end at 107 bytes.
+    pub fn work(&self, id: ContainerId) -> PathBuf {
+        let name = format!("{WORK_PREFIX}{}-{}-{}", id.epoch(), id.attempt, id.sequence());
+        self.application(id.application_id()).join(name)
+    }
+}
+
+/// Makes a folder of the daemon's directly in `root`, unless it exists. A daemon that is root refuses one
+/// that a user made or could replace, since it would go wherever the user's links lead.
+pub fn claim(root: &Path, folder: &Path) -> io::Result<()> {
+    const WRITABLE_BY_OTHERS: u32 = 0o022;
+    const STICKY: u32 = 0o1000;
+    let check = |path: &Path, found: fs::Metadata| {
+        let is_open = found.mode() & WRITABLE_BY_OTHERS != 0 && !(path == root && found.mode() & STICKY != 0);
+        if Uid::effective().is_root() && (found.uid() != 0 || is_open) {
+            let path = path.display();
+            return Err(io::Error::other(format!(
+                "accounts other than root can change {path}; name a new folder, or check this one and run \
+                 `chown root {path}` and `chmod go-w {path}`"
+            )));
+        }
+        Ok(())
+    };
+    create_passage(root).map_err(failed_to("create", root))?;
+    check(root, root.metadata()?)?;
+    create_passage(folder).map_err(failed_to("create", folder))?;
+    // The first look is for who made it, if it is a link.
+    let entry = folder.symlink_metadata()?;
+    check(folder, if entry.uid() == 0 { folder.metadata()? } else { entry })
+}
+
+/// Whether a folder exists, and is not empty.
+pub fn has_entries(folder: &Path) -> bool {
+    fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_some())
 }
 
 /// Makes a folder with exactly `mode`, whatever the umask, unless it exists.

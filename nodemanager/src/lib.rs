@@ -5,10 +5,12 @@
 //! [`Handle`]. The containers themselves are children of the `keeper`'s processes, so they outlive the daemon.
 
 mod account;
+mod admission;
+mod cgroup;
 mod chores;
+mod clock;
 mod config;
 mod daemon;
-mod disk;
 mod driver;
 mod gpus;
 mod handle;
@@ -22,6 +24,7 @@ mod logs;
 mod machine;
 mod ports;
 mod removal;
+mod scratch;
 mod service;
 mod shuffle;
 

@@ -10,6 +10,7 @@ use tokio::sync::{mpsc, watch};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 
+use crate::clock::Clock;
 use crate::driver::Input;
 use crate::lifecycle::Event;
 
@@ -24,6 +25,7 @@ pub struct Link {
     pub address: String,
     /// The parts of a registration that the core does not fill in.
     pub description: Registration,
+    pub clock: Clock,
     pub driver: mpsc::Sender<Input>,
     /// The cluster's owner, from the first welcome on.
     pub owner: watch::Sender<Option<String>>,
@@ -65,6 +67,7 @@ impl Link {
         while let Some(orders) = incoming.message().await? {
             let welcome = orders.welcome.clone();
             if let Some(Welcome { owner, .. }) = &welcome {
+                self.clock.reset();
                 self.owner.send_replace(Some(owner.clone()));
             }
             self.tell(Input::Event(Event::Ordered(orders))).await?;

@@ -6,7 +6,7 @@ use std::future::pending;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use ryarn_proto::{ApplicationId, ContainerId, LogChunk};
 use ryarn_storage::failed_to;
@@ -16,6 +16,7 @@ use tokio::time::timeout;
 use tonic::Status;
 
 use crate::chores::Chores;
+use crate::clock::Clock;
 use crate::handle::{Handle, Pieces};
 use crate::layout::{Layout, names_in};
 use crate::lifecycle::Presence;
@@ -191,22 +192,22 @@ fn read_chunk(path: &Path, offset: u64) -> io::Result<Vec<u8>> {
 }
 
 /// Keeps removing the logs of applications that finished more than `retention` ago.
-pub async fn prune_for_ever(layout: Layout, retention: Duration, chores: Chores) {
+pub async fn prune_for_ever(layout: Layout, retention: Duration, clock: Clock, chores: Chores) {
     loop {
         tokio::time::sleep(retention.clamp(PRUNING_INTERVALS.0, PRUNING_INTERVALS.1)).await;
-        let layout = layout.clone();
-        if let Ok(Err(error)) = chores.spawn(move || prune(&layout, retention)).await {
+        let (layout, now) = (layout.clone(), clock.now());
+        if let Ok(Err(error)) = chores.spawn(move || prune(&layout, retention, now)).await {
             tracing::warn!("{error}");
         }
     }
 }
 
-fn prune(layout: &Layout, retention: Duration) -> io::Result<()> {
+fn prune(layout: &Layout, retention: Duration, now: SystemTime) -> io::Result<()> {
     for application in names_in(&layout.all_logs())?.iter().filter_map(|name| name.parse().ok()) {
         // In this order: the logs are dated just before the application's folder is removed.
         let logs = layout.logs(application);
         if !layout.application(application).exists()
-            && logs.metadata()?.modified()?.elapsed().is_ok_and(|age| age > retention)
+            && now.duration_since(logs.metadata()?.modified()?).is_ok_and(|age| age > retention)
         {
             remove_tree(&logs)?;
         }
@@ -217,7 +218,6 @@ fn prune(layout: &Layout, retention: Duration) -> io::Result<()> {
 #[cfg(test)]
 mod tests {
     use std::fs;
-    use std::time::SystemTime;
 
     use super::*;
 
@@ -233,7 +233,7 @@ mod tests {
         }
         fs::create_dir(layout.application(live)).unwrap();
 
-        prune(&layout, Duration::from_secs(60)).unwrap();
+        prune(&layout, Duration::from_secs(60), SystemTime::now()).unwrap();
         assert_eq!(
             [old, recent, live].map(|application| layout.logs(application).exists()),
             [false, true, true]

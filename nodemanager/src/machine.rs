@@ -2,7 +2,9 @@
 
 use std::fs;
 use std::path::Path;
+use std::sync::OnceLock;
 
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use ryarn_proto::Platform;
 
 /// Reads a line such as `MemTotal: 123 kB` from one of the kernel's tables, in bytes.
@@ -40,6 +42,16 @@ fn cgroup_limit(memberships: &str, mount: &Path) -> Option<u64> {
 /// How many cores this process may use.
 pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// Lets this process hold as many connections as it may. Returns the limit that it was started with, which
+/// suits other programs better.
+pub fn raise_open_files_limit() -> Option<u64> {
+    static ORIGINAL: OnceLock<Option<u64>> = OnceLock::new();
+    *ORIGINAL.get_or_init(|| {
+        let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).ok()?;
+        setrlimit(Resource::RLIMIT_NOFILE, hard, hard).ok().map(|()| soft)
+    })
 }
 
 /// Which programs run here.

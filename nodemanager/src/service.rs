@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use ryarn_proto::channel::bearer_token;
 use ryarn_proto::container_service_server::ContainerService;
 use ryarn_proto::{Chunk, Empty, FetchRequest, LogChunk, Port, ReadLogsRequest, StartRequest, required};
 use tonic::{Request, Response, Status};
@@ -11,10 +10,10 @@ use crate::handle::{Caller, Handle, Pieces};
 
 pub struct Service(pub Arc<Handle>);
 
-impl Service {
-    fn open<T>(&self, request: Request<T>) -> Result<(Caller, T), Status> {
-        Ok((self.0.authenticate(bearer_token(request.metadata())?)?, request.into_inner()))
-    }
+/// The caller, whom `admission` has checked, and the message.
+fn open<T>(request: Request<T>) -> Result<(Caller, T), Status> {
+    let (_, mut extensions, message) = request.into_parts();
+    Ok((extensions.remove().ok_or_else(|| Status::internal("the call was not admitted"))?, message))
 }
 
 #[tonic::async_trait]
@@ -23,13 +22,13 @@ impl ContainerService for Service {
     type ReadLogsStream = Pieces<LogChunk>;
 
     async fn start(&self, request: Request<StartRequest>) -> Result<Response<Empty>, Status> {
-        let (caller, StartRequest { container_token, launch }) = self.open(request)?;
+        let (caller, StartRequest { container_token, launch }) = open(request)?;
         self.0.start(&caller, &container_token, required(launch, "launch")?).await?;
         Ok(Response::new(Empty {}))
     }
 
     async fn fetch(&self, request: Request<FetchRequest>) -> Result<Response<Self::FetchStream>, Status> {
-        let (caller, FetchRequest { ranges }) = self.open(request)?;
+        let (caller, FetchRequest { ranges }) = open(request)?;
         self.0.fetch(&caller, ranges).await.map(Response::new)
     }
 
@@ -37,12 +36,12 @@ impl ContainerService for Service {
         &self,
         request: Request<ReadLogsRequest>,
     ) -> Result<Response<Self::ReadLogsStream>, Status> {
-        let (caller, ReadLogsRequest { follow }) = self.open(request)?;
+        let (caller, ReadLogsRequest { follow }) = open(request)?;
         Ok(Response::new(self.0.read_logs(&caller, follow)))
     }
 
     async fn free_port(&self, request: Request<Empty>) -> Result<Response<Port>, Status> {
-        let (caller, Empty {}) = self.open(request)?;
+        let (caller, Empty {}) = open(request)?;
         Ok(Response::new(Port { port: self.0.free_port(&caller)?.into() }))
     }
 }

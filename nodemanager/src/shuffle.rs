@@ -3,13 +3,13 @@
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io;
-use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use bytes::Bytes;
-use nix::fcntl::{OFlag, open, openat};
+use nix::errno::Errno;
+use nix::fcntl::{OFlag, open};
 use nix::sys::stat::Mode;
 use ryarn_proto::{Chunk, FileRange};
 use tokio::sync::mpsc;
@@ -30,11 +30,16 @@ pub struct Shuffle {
 }
 
 impl Shuffle {
-    /// Streams `ranges` of the files in `folder`. A stream holds two chunks at most, and a thread only while
+    /// Streams `ranges` of the files in `folders`. A stream holds two chunks at most, and a thread only while
     /// it reads one, so a slow reader costs little.
-    pub fn serve(&self, folder: PathBuf, account: Arc<Account>, ranges: Vec<FileRange>) -> Pieces<Chunk> {
+    pub fn serve(
+        &self,
+        folders: Vec<PathBuf>,
+        account: Arc<Account>,
+        ranges: Vec<FileRange>,
+    ) -> Pieces<Chunk> {
         let (sender, receiver) = mpsc::channel(1);
-        let reader = Reader { path: folder, folder: None, file: None, ranges: ranges.into() };
+        let reader = Reader { folders, file: None, ranges: ranges.into() };
         let shuffle = self.clone();
         tokio::spawn(async move {
             if let Err(status) = shuffle.send_all(reader, account, &sender).await {
@@ -103,8 +108,8 @@ struct Published {
 }
 
 struct Reader {
-    path: PathBuf,
-    folder: Option<OwnedFd>,
+    /// Users can replace neither these nor any folder above them.
+    folders: Vec<PathBuf>,
     /// The last file read, which the next range often names again.
     file: Option<Published>,
     /// What is still to be sent.
@@ -144,13 +149,16 @@ impl Reader {
         if !is_plain_name(name) {
             return Err(io::Error::other("it is not a name directly in the shared folder"));
         }
-        let folder = match &mut self.folder {
-            Some(folder) => folder,
-            absent => absent.insert(open(&self.path, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())?),
-        };
         // Without O_NONBLOCK, opening a pipe would wait for ever.
         let flags = OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
-        let file = File::from(openat(&*folder, name, flags, Mode::empty())?);
+        let mut found = Err(Errno::ENOENT);
+        for folder in &self.folders {
+            found = found.or_else(|earlier| {
+                let opened = open(&folder.join(name), flags, Mode::empty());
+                opened.map_err(|errno| if errno == Errno::ENOENT { earlier } else { errno })
+            });
+        }
+        let file = File::from(found?);
         let metadata = file.metadata()?;
         if !metadata.is_file() {
             return Err(io::Error::other("it is not a regular file"));
@@ -173,8 +181,11 @@ mod tests {
     async fn fetch(folder: &Path, account: Account, ranges: &[(&str, u64, u64)]) -> (Vec<Bytes>, Code) {
         let range =
             |&(name, offset, length): &(&str, u64, u64)| FileRange { name: name.into(), offset, length };
-        let mut stream =
-            Shuffle::default().serve(folder.into(), account.into(), ranges.iter().map(range).collect());
+        let mut stream = Shuffle::default().serve(
+            vec![folder.join("absent"), folder.into()],
+            account.into(),
+            ranges.iter().map(range).collect(),
+        );
         let mut chunks = Vec::new();
         loop {
             match stream.next().await {

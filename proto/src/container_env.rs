@@ -9,9 +9,11 @@ pub const NODE: &str = "RYARN_NODE";
 pub const HOST: &str = "RYARN_HOST";
 /// Its memory limit, in MiB.
 pub const MEMORY_MIB: &str = "RYARN_MEMORY_MIB";
-/// A folder that the application's containers on this node share, and that lasts as long as the
-/// application. The node serves the files in it to holders of the application's token.
+/// The application's folder on the disk of the container's working folder. It lasts as long as the
+/// application, and the node serves the files in it to holders of the application's token.
 pub const SHARED_DIR: &str = "RYARN_SHARED_DIR";
+/// The same on each of the node's other sound scratch disks, joined by colons. Unset if there are none.
+pub const MORE_SHARED_DIRS: &str = "RYARN_MORE_SHARED_DIRS";
 /// The folder that holds the launch's secrets.
 pub const SECRETS_DIR: &str = "RYARN_SECRETS_DIR";
 

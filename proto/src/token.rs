@@ -93,13 +93,18 @@ impl Key {
 
     /// Checks a token's signature, audience and expiry, and says what it is good for.
     pub fn verify(&self, token: &str, audience: &str) -> Result<Purpose, TokenError> {
+        self.verify_at(token, audience, SystemTime::now())
+    }
+
+    /// As [`Key::verify`], if the time is `now`.
+    pub fn verify_at(&self, token: &str, audience: &str, now: SystemTime) -> Result<Purpose, TokenError> {
         let (signed, tag) = split(token).ok_or(TokenError::Invalid)?;
         hmac::verify(&self.hmac, &signed, &tag).map_err(|_| TokenError::Invalid)?;
         let claims = Claims::decode(&*signed).map_err(|_| TokenError::Invalid)?;
         if claims.audience != audience {
             return Err(TokenError::WrongAudience(claims.audience));
         }
-        if claims.expires_at <= unix_seconds() {
+        if claims.expires_at <= unix_seconds(now) {
             return Err(TokenError::Expired);
         }
         claims.purpose.ok_or(TokenError::Invalid)
@@ -107,7 +112,7 @@ impl Key {
 }
 
 fn claims(purpose: Purpose, audience: &str, lifetime: Duration) -> Claims {
-    let expires_at = unix_seconds().saturating_add(lifetime.as_secs());
+    let expires_at = unix_seconds(SystemTime::now()).saturating_add(lifetime.as_secs());
     Claims { audience: audience.into(), expires_at, purpose: Some(purpose), generation: 0 }
 }
 
@@ -121,8 +126,8 @@ fn split(token: &str) -> Option<(Vec<u8>, Vec<u8>)> {
     Some((BASE64.decode(claims).ok()?, BASE64.decode(tag).ok()?))
 }
 
-fn unix_seconds() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
+fn unix_seconds(time: SystemTime) -> u64 {
+    time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs()
 }
 
 #[cfg(test)]

@@ -1,8 +1,11 @@
 //! What a NodeManager does with plain commands: their files, limits, accounts and ends.
 
 mod disk;
+mod floods;
+mod isolation;
 mod offers;
 mod presence;
+mod recovery;
 mod rig;
 
 use std::fs::{self, Permissions};
@@ -155,6 +158,27 @@ fn resident_memory_of_the_whole_tree_is_limited_and_reserved_memory_is_not() {
     let hoard = "for n in 1 2 3; do (setsid dd if=/dev/zero bs=30M count=1 | sleep 600 &); done; sleep 600";
     assert_ends(rig.run(master, shell(hoard)), OVER_MEMORY, "MB of 64 MB physical memory used; ask for more");
     rig.output(master, shell("sleep 1 | dd bs=1G count=1"));
+    rig.output(master, shell("head -c 100M /dev/zero >file; exec <file; sleep 1; cat >/dev/null"));
+}
+
+#[test]
+fn a_container_inherits_nothing_from_the_last_one() {
+    let rig = Rig::new();
+    let master = &mut rig.master();
+    let fresh = "ls -A; stat -c %a .; grep -h flags /proc/$$/fdinfo/[12]; ulimit -n";
+    let expected = rig.output(master, shell(fresh));
+    let folder = rig.output(master, shell("echo $TMPDIR"));
+    assert_eq!(rig.output(master, shell("echo $TMPDIR")), folder, "an untouched folder is used again");
+    for mess in ["touch file", "mkdir .hidden", "chmod 777 .", "dd if=/dev/null oflag=nonblock", "seq 9999"] {
+        rig.output(master, shell(mess));
+        assert_eq!(rig.output(master, shell(fresh)), expected, "after {mess}");
+    }
+    let upload = Upload::bytes(b"side".into());
+    rig.upload(&upload);
+    for script in ["cat file", "cat file; rm file", "cat file; ln -sf /dev/null file", "cat file"] {
+        assert_eq!(rig.output(master, with_files([upload.launch_file("file")], script)), "side");
+    }
+    assert_eq!(rig.output(master, shell(fresh)), expected);
 }
 
 #[test]

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use ryarn_proto::NodeAccess;
+use ryarn_proto::{NodeAccess, container_env};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::task::{AbortHandle, JoinSet};
 
@@ -28,7 +28,8 @@ const BATCH: usize = 1000;
 pub(super) struct Shuffle {
     job: Arc<JobContext>,
     node: String,
-    shared: PathBuf,
+    /// One on each of the disks that were sound when the worker started.
+    shared: Vec<PathBuf>,
     ca_certificate: String,
     fetchers: HashMap<String, (NodeAccess, Fetcher)>,
     landing: Landing,
@@ -83,6 +84,8 @@ struct Gathering {
 impl Shuffle {
     pub fn new(job: Arc<JobContext>, node: String, shared: PathBuf, ca_certificate: String) -> Self {
         let landing = Landing::new(job.clone());
+        let more = std::env::var_os(container_env::MORE_SHARED_DIRS);
+        let shared = [shared].into_iter().chain(more.iter().flat_map(std::env::split_paths)).collect();
         Self { job, node, shared, ca_certificate, fetchers: HashMap::new(), landing }
     }
 
@@ -144,8 +147,12 @@ impl Shuffle {
             let access = outputs.nodes.get(output.node as usize).context("a map output names no node")?;
             let node = &access.node.as_ref().context("a map output names no node")?.name;
             let attempt: Arc<str> = output.attempt.into();
-            if *node == self.node {
-                match MapFiles::new(&self.shared, &attempt).run_of(partition) {
+            // The node can also serve from a disk that was full when this worker started.
+            let mut places = self.shared.iter().map(|folder| MapFiles::new(folder, &attempt));
+            if *node == self.node
+                && let Some(files) = places.find(|files| files.index.exists())
+            {
+                match files.run_of(partition) {
                     Ok(run) => {
                         drop(gathering.runs.insert(output.map, (Run { origin: Some(attempt), ..run }, false)))
                     }

@@ -3,21 +3,30 @@
 //! It is not synced: it matters only while the machine stays up, as the containers do.
 
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 
 use prost::Message;
 use ryarn_proto::{ApplicationId, Completion};
+use ryarn_storage::failed_to;
 
 use crate::layout::Layout;
 
+pub fn open(layout: &Layout, application: ApplicationId) -> io::Result<File> {
+    let path = layout.exits(application);
+    File::options().append(true).create(true).mode(0o600).open(&path).map_err(failed_to("open", &path))
+}
+
 /// Appends in one write, so that supervisors need no lock. If the disk is full the exit still reaches a
 /// daemon that is there to hear it.
+pub fn append(mut file: &File, exit: &Completion) {
+    let _ = file.write_all(&exit.encode_length_delimited_to_vec());
+}
+
+/// Opens the record, and appends.
 pub fn record(layout: &Layout, exit: &Completion) {
-    let Some(container) = exit.container else { return };
-    let path = layout.exits(container.application_id());
-    if let Ok(mut file) = File::options().append(true).create(true).mode(0o600).open(path) {
-        let _ = file.write_all(&exit.encode_length_delimited_to_vec());
+    if let Some(Ok(file)) = exit.container.map(|container| open(layout, container.application_id())) {
+        append(&file, exit);
     }
 }
 

@@ -8,15 +8,35 @@ use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::PathBuf;
 
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+
 use crate::account::Account;
 
 const LOG_LIMIT_BYTES: usize = 256 << 20;
 const TAIL_BYTES: usize = 4 << 10;
 
-pub struct LogSink {
+/// A pipe that may serve one application's containers in turn.
+pub struct Pipe {
     outlet: PipeReader,
     /// Kept open, so that the container's exit wakes the supervisor once, not once more for each pipe.
     inlet: PipeWriter,
+}
+
+impl Pipe {
+    pub fn new(account: &Account) -> io::Result<Self> {
+        let (outlet, inlet) = io::pipe()?;
+        // Opening `/dev/stderr` needs permission to the pipe itself.
+        if let Some(credentials) = &account.credentials {
+            std::os::unix::fs::fchown(&inlet, Some(credentials.uid), None)?;
+        }
+        // The container may open it for reading, and take what has just woken the supervisor.
+        fcntl(&outlet, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+        Ok(Self { outlet, inlet })
+    }
+}
+
+pub struct LogSink<'a> {
+    pipe: &'a Pipe,
     path: PathBuf,
     /// Made at the first output; many containers have none.
     file: Option<File>,
@@ -25,29 +45,26 @@ pub struct LogSink {
     tail: VecDeque<u8>,
 }
 
-impl LogSink {
-    pub fn new(path: PathBuf, account: &Account) -> io::Result<Self> {
-        let (outlet, inlet) = io::pipe()?;
-        // Opening `/dev/stderr` needs permission to the pipe itself.
-        if let Some(credentials) = &account.credentials {
-            std::os::unix::fs::fchown(&inlet, Some(credentials.uid), None)?;
-        }
-        Ok(Self { outlet, inlet, path, file: None, room: Some(LOG_LIMIT_BYTES), tail: VecDeque::new() })
+impl<'a> LogSink<'a> {
+    pub fn new(path: PathBuf, pipe: &'a Pipe) -> io::Result<Self> {
+        // The last container may have made it non-blocking.
+        fcntl(&pipe.inlet, FcntlArg::F_SETFL(OFlag::empty()))?;
+        Ok(Self { pipe, path, file: None, room: Some(LOG_LIMIT_BYTES), tail: VecDeque::new() })
     }
 
     /// The end that the container writes to.
-    pub fn inlet(&self) -> BorrowedFd<'_> {
-        self.inlet.as_fd()
+    pub fn inlet(&self) -> BorrowedFd<'a> {
+        self.pipe.inlet.as_fd()
     }
 
     /// The end to wait on before [`LogSink::copy`].
-    pub fn outlet(&self) -> BorrowedFd<'_> {
-        self.outlet.as_fd()
+    pub fn outlet(&self) -> BorrowedFd<'a> {
+        self.pipe.outlet.as_fd()
     }
 
     /// Moves one read's worth to the file. What a full disk refuses is dropped, so the container goes on.
     pub fn copy(&mut self, buffer: &mut [u8]) {
-        let count = self.outlet.read(buffer).unwrap_or(0);
+        let count = (&self.pipe.outlet).read(buffer).unwrap_or(0);
         let output = &buffer[..count];
         self.tail.extend(&output[count.saturating_sub(TAIL_BYTES)..]);
         self.tail.drain(..self.tail.len().saturating_sub(TAIL_BYTES));
@@ -83,10 +100,11 @@ mod tests {
     fn a_flood_is_cut_with_a_note_and_its_end_is_remembered() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("log");
-        let mut sink = LogSink { room: Some(5), ..LogSink::new(path.clone(), &Account::default()).unwrap() };
+        let pipe = Pipe::new(&Account::default()).unwrap();
+        let mut sink = LogSink { room: Some(5), ..LogSink::new(path.clone(), &pipe).unwrap() };
         assert!(!path.exists());
         for output in ["abc", "defg", &"x".repeat(TAIL_BYTES), "end\n"] {
-            sink.inlet.write_all(output.as_bytes()).unwrap();
+            (&pipe.inlet).write_all(output.as_bytes()).unwrap();
             sink.copy(&mut [0; 2 * TAIL_BYTES]);
         }
         let log = std::fs::read_to_string(path).unwrap();

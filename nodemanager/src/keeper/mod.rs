@@ -7,6 +7,8 @@
 
 pub mod client;
 mod exits;
+mod fixtures;
+mod limits;
 mod log_sink;
 mod process;
 mod process_tree;

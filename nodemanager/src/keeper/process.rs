@@ -12,16 +12,18 @@ use std::time::{Duration, Instant};
 
 use nix::libc;
 use nix::sys::prctl;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigHandler, Signal, kill, signal};
 use nix::sys::wait::waitpid;
 use nix::unistd::{ForkResult, Pid, dup2_stdin, fork, setsid};
 use ryarn_proto::exit_status::{ABORTED, KILLED_BY_RESOURCEMANAGER};
-use ryarn_proto::{Completion, ContainerId};
+use ryarn_proto::{ApplicationId, Completion};
 use ryarn_storage::failed_to;
 
-use super::protocol::{Greeting, News, Order, Peer, Run, SOCKET, Tenant, VERSION};
+use super::protocol::{Greeting, News, Order, Peer, Run, SOCKET, Tenant, VERSION, as_path};
 use super::{exits, process_tree, supervisor, wait_for_input};
-use crate::layout::Layout;
+use crate::cgroup;
+use crate::layout::{Layout, has_entries};
 use crate::lifecycle::completion;
 
 /// How many supervisors are kept waiting for a container.
@@ -92,7 +94,7 @@ fn settle_in(layout: &Layout) -> io::Result<(File, UnixListener)> {
 
 enum Duty {
     Spare,
-    Busy(Tenant),
+    Busy(Box<Tenant>),
     Leaving,
 }
 
@@ -100,11 +102,19 @@ struct Supervisor {
     pid: Pid,
     peer: Peer,
     duty: Duty,
+    /// It serves one account only, so that nothing that a container can change of it reaches another user.
+    uid: Option<u32>,
+    /// The application that it is set up for.
+    last: Option<ApplicationId>,
 }
 
 impl Supervisor {
     fn tenant(&self) -> Option<&Tenant> {
         if let Duty::Busy(tenant) = &self.duty { Some(tenant) } else { None }
+    }
+
+    fn is_spare(&self) -> bool {
+        matches!(self.duty, Duty::Spare)
     }
 
     fn stop(&mut self, verdict: Completion) {
@@ -186,6 +196,9 @@ impl Keeper {
             && let Some(order) = daemon.inbox.take::<Order>()?
         {
             self.grace = order.grace_millis.map_or(self.grace, Duration::from_millis);
+            if let (Some(soft), Ok((_, hard))) = (order.open_files, getrlimit(Resource::RLIMIT_NOFILE)) {
+                let _ = setrlimit(Resource::RLIMIT_NOFILE, soft.min(hard), hard);
+            }
             if let Some(run) = order.run {
                 self.run(run);
             }
@@ -204,23 +217,33 @@ impl Keeper {
     }
 
     fn run(&mut self, run: Run) {
-        let spare = self.supervisors.iter().position(|supervisor| matches!(supervisor.duty, Duty::Spare));
-        match spare.map_or_else(|| self.fork_supervisor(), Ok) {
+        let uid = run.account.credentials.as_ref().map(|credentials| credentials.uid);
+        let application = Some(run.tenant.container.application_id());
+        let spares = self.supervisors.iter().enumerate().filter(|(_, one)| one.is_spare() && one.uid == uid);
+        let best = spares.max_by_key(|(_, one)| one.last == application).map(|(index, _)| index);
+        match best.map_or_else(|| self.fork_supervisor(uid), Ok) {
             Ok(index) => {
                 let supervisor = &mut self.supervisors[index];
-                supervisor.duty = Duty::Busy(run.tenant.clone());
+                supervisor.duty = Duty::Busy(Box::new(run.tenant.clone()));
+                supervisor.last = Some(run.tenant.container.application_id());
                 supervisor.peer.send(&Order { run: Some(run), ..Order::default() });
             }
-            Err(error) => self.abort(run.tenant.container, format!("cannot fork its supervisor: {error}")),
+            Err(error) => self.abort(&run.tenant, format!("cannot fork its supervisor: {error}")),
         }
     }
 
-    fn fork_supervisor(&mut self) -> io::Result<usize> {
+    fn fork_supervisor(&mut self, uid: Option<u32>) -> io::Result<usize> {
         let (ours, theirs) = UnixStream::pair()?;
         // SAFETY: the keeper has one thread, so the child may do anything.
         match unsafe { fork() }? {
             ForkResult::Parent { child } => {
-                self.supervisors.push(Supervisor { pid: child, peer: Peer::new(ours), duty: Duty::Spare });
+                self.supervisors.push(Supervisor {
+                    pid: child,
+                    peer: Peer::new(ours),
+                    duty: Duty::Spare,
+                    uid,
+                    last: None,
+                });
                 Ok(self.supervisors.len() - 1)
             }
             ForkResult::Child => {
@@ -237,32 +260,41 @@ impl Keeper {
         while let Some(news) = self.supervisors[index].peer.inbox.take::<News>()? {
             self.tell(&news);
             if news.exit.is_some() {
-                let spares = self.supervisors.iter().filter(|one| matches!(one.duty, Duty::Spare)).count();
-                if spares < SPARE_SUPERVISORS && self.listener.is_some() {
-                    self.supervisors[index].duty = Duty::Spare;
-                } else {
-                    self.supervisors[index].dismiss();
-                }
+                self.rest(index);
             }
         }
         Ok(())
     }
 
-    /// Reaps a supervisor that has closed its socket. If it had a container, those processes are now ours.
-    fn bury(&mut self, index: usize) {
-        let Supervisor { pid, peer, duty } = self.supervisors.swap_remove(index);
-        drop(peer);
-        let _ = waitpid(pid, None);
-        if let Duty::Busy(tenant) = duty {
-            process_tree::kill_descendants(&Vec::from_iter(self.supervisors.iter().map(|other| other.pid)));
-            self.abort(tenant.container, "its supervisor process was killed".into());
+    /// Keeps a supervisor whose container is gone. If there are too many, another account's goes first.
+    fn rest(&mut self, index: usize) {
+        if self.listener.is_none() {
+            return self.supervisors[index].dismiss();
+        }
+        self.supervisors[index].duty = Duty::Spare;
+        let uid = self.supervisors[index].uid;
+        if self.supervisors.iter().filter(|one| one.is_spare()).count() > SPARE_SUPERVISORS {
+            let other = self.supervisors.iter().position(|one| one.is_spare() && one.uid != uid);
+            self.supervisors[other.unwrap_or(index)].dismiss();
         }
     }
 
-    fn abort(&mut self, container: ContainerId, cause: String) {
-        let exit = completion(container, ABORTED, cause);
+    /// Reaps a supervisor that has closed its socket. If it had a container, those processes are now ours.
+    fn bury(&mut self, index: usize) {
+        let Supervisor { pid, peer, duty, .. } = self.supervisors.swap_remove(index);
+        drop(peer);
+        let _ = waitpid(pid, None);
+        if let Duty::Busy(tenant) = duty {
+            let _ = tenant.cgroup.as_deref().map(as_path).map(cgroup::destroy);
+            process_tree::kill_descendants(&Vec::from_iter(self.supervisors.iter().map(|other| other.pid)));
+            self.abort(&tenant, "its supervisor process was killed".into());
+        }
+    }
+
+    fn abort(&mut self, tenant: &Tenant, cause: String) {
+        let exit = completion(tenant.container, ABORTED, cause);
         exits::record(&self.layout, &exit);
-        let published = self.layout.has_published(container.application_id());
+        let published = tenant.place.shared().any(has_entries);
         self.tell(&News { exit: Some(exit), published, ..News::default() });
     }
 

@@ -3,8 +3,11 @@
 //! A keeper may outlive an upgrade of its daemon, so fields are only ever added.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::io::{self, Read, Write};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
 
 use prost::Message;
 use ryarn_proto::{Completion, ContainerId, Origin, Resources};
@@ -12,7 +15,7 @@ use ryarn_proto::{Completion, ContainerId, Origin, Resources};
 use crate::account::Account;
 
 /// Rises when a keeper could no longer serve a newer daemon.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 /// The keeper's socket, in the private folder.
 pub const SOCKET: &str = "keeper.socket";
 
@@ -31,6 +34,9 @@ pub struct Order {
     /// Stop all containers, and exit.
     #[prost(bool, tag = 4)]
     pub retire: bool,
+    /// The limit on open files that the daemon was started with, and that containers are to have.
+    #[prost(uint64, optional, tag = 5)]
+    pub open_files: Option<u64>,
 }
 
 /// All that a supervisor needs to run a container.
@@ -49,6 +55,9 @@ pub struct Run {
     pub links: BTreeMap<String, Vec<u8>>,
     #[prost(btree_map = "string, bytes", tag = 6)]
     pub secrets: BTreeMap<String, Vec<u8>>,
+    /// With a cgroup: how many processes and threads it may have.
+    #[prost(uint32, tag = 7)]
+    pub max_processes: u32,
 }
 
 /// What the next daemon must know to adopt a container.
@@ -65,6 +74,39 @@ pub struct Tenant {
     pub origin: Option<Origin>,
     #[prost(string, repeated, tag = 5)]
     pub gpus: Vec<String>,
+    #[prost(message, required, tag = 6)]
+    pub place: Place,
+    #[prost(bytes, optional, tag = 7)]
+    pub cgroup: Option<Vec<u8>>,
+}
+
+/// The paths of a container's folders.
+#[derive(Clone, Message)]
+pub struct Place {
+    #[prost(bytes, tag = 1)]
+    pub work: Vec<u8>,
+    /// One on each disk that it may write to. The first is beside its working folder.
+    #[prost(bytes, repeated, tag = 2)]
+    pub shared: Vec<Vec<u8>>,
+}
+
+impl Place {
+    pub fn work(&self) -> &Path {
+        as_path(&self.work)
+    }
+
+    pub fn shared(&self) -> impl Iterator<Item = &Path> {
+        self.shared.iter().map(|path| as_path(path))
+    }
+}
+
+/// A path as messages carry it.
+pub fn path_bytes(path: PathBuf) -> Vec<u8> {
+    path.into_os_string().into_vec()
+}
+
+pub fn as_path(bytes: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(bytes))
 }
 
 /// The keeper's first message on each connection.
@@ -87,9 +129,9 @@ pub struct News {
     pub wrote: Option<ContainerId>,
     #[prost(message, optional, tag = 2)]
     pub exit: Option<Completion>,
-    /// With `exit`: the working folder is already gone.
+    /// With `exit`: the working folder is as it was at the start.
     #[prost(bool, tag = 3)]
-    pub swept: bool,
+    pub untouched: bool,
     /// With `exit`: the application has files in its shared folder.
     #[prost(bool, tag = 4)]
     pub published: bool,

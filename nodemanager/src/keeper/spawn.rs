@@ -1,22 +1,26 @@
 //! Starting a container's first process.
 //!
-//! `std::process::Command` falls back to a full fork to change account, session or signal mask. Here the
-//! child borrows the supervisor's memory until it execs, as `posix_spawn`'s does.
+//! `std::process::Command` falls back to a full fork to change account or signal mask. Here the
+//! child borrows the supervisor's memory until it execs, as `posix_spawn`'s does. A child that is
+//! created in a cgroup gets a copy instead, since the C library offers no call for both.
 
 use std::convert::Infallible;
 use std::ffi::{CString, OsStr, c_char};
 use std::io;
-use std::os::fd::BorrowedFd;
+use std::num::NonZero;
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
+use std::ptr::NonNull;
 use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::libc;
 use nix::sched::{CloneFlags, clone};
+use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous};
 use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use nix::sys::wait::waitpid;
-use nix::unistd::{Pid, chdir, dup2_stderr, dup2_stdout, setgid, setsid, setuid};
+use nix::unistd::{Pid, chdir, dup2_stderr, dup2_stdout, setgid, setpgid, setuid};
 use ryarn_proto::exit_status::ABORTED;
 
 use super::protocol::Run;
@@ -43,16 +47,30 @@ impl From<io::Error> for SpawnError {
     }
 }
 
-/// Holds the stack on which children run until they exec.
-pub struct Spawner(Vec<u8>);
+pub struct Spawner {
+    /// What children run on until they exec.
+    stack: Vec<u8>,
+    /// Where a child says why it could not exec. The page is shared, so a forked child reaches it too.
+    failure: NonNull<Option<Failure>>,
+}
 
 impl Spawner {
-    pub fn new() -> Self {
-        Self(vec![0; STACK_BYTES])
+    pub fn new() -> io::Result<Self> {
+        let length = const { NonZero::new(size_of::<Option<Failure>>()).unwrap() };
+        let rights = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
+        // SAFETY: a new mapping at no fixed address replaces nothing. It lasts as long as the supervisor.
+        let page = unsafe { mmap_anonymous(None, length, rights, MapFlags::MAP_SHARED) }?;
+        Ok(Self { stack: vec![0; STACK_BYTES], failure: page.cast() })
     }
 
-    /// Starts the program in a new session, in `work`, writing to `outputs`. The caller has one thread.
-    pub fn spawn(&mut self, run: &Run, work: &Path, outputs: [BorrowedFd; 2]) -> Result<Pid, SpawnError> {
+    /// Starts the program in a new process group, in `work`, writing to `outputs`. The caller has one thread.
+    pub fn spawn(
+        &mut self,
+        run: &Run,
+        work: &Path,
+        outputs: [BorrowedFd; 2],
+        cgroup: Option<BorrowedFd>,
+    ) -> Result<Pid, SpawnError> {
         let program = run.argv.first().map_or("", String::as_str);
         let search_path = OsStr::from_bytes(run.env.get("PATH").map_or(&[], Vec::as_slice));
         let is_searched = !program.contains('/');
@@ -76,7 +94,7 @@ impl Spawner {
         };
         let mut retries = 0;
         let errno = loop {
-            match self.attempt(&child) {
+            match self.attempt(&child, cgroup) {
                 Ok(pid) => return Ok(pid),
                 Err(Failure::Exec(Errno::ETXTBSY)) if retries < BUSY_RETRIES => {
                     std::thread::sleep(BUSY_PAUSE)
@@ -100,24 +118,65 @@ impl Spawner {
         Err(SpawnError { exit_status, cause: format!("cannot run {program:?}: {}{hint}", errno.desc()) })
     }
 
-    fn attempt(&mut self, child: &Child) -> Result<Pid, Failure> {
-        let mut failure = None;
-        let become_program = Box::new(|| {
-            failure = child.exec().err();
+    fn attempt(&mut self, child: &Child, cgroup: Option<BorrowedFd>) -> Result<Pid, Failure> {
+        let slot = self.failure;
+        // SAFETY: the page is mapped and aligned, and this process is suspended while its child uses it.
+        let note = |failure| unsafe { slot.write_volatile(failure) };
+        note(None);
+        let become_program = || {
+            note(child.exec().err());
             1
-        });
-        let flags = CloneFlags::CLONE_VM | CloneFlags::CLONE_VFORK;
-        // SAFETY: this process has one thread and no signal handler, and is suspended until the child execs or
-        // exits, so nothing else touches their memory. The child makes only system calls, on its own stack.
-        let pid = unsafe { clone(become_program, &mut self.0, flags, Some(libc::SIGCHLD)) };
-        let pid = pid.map_err(|errno| Failure::Setup("create a process", errno))?;
-        failure.map_or(Ok(pid), |failure| {
+        };
+        let pid = match cgroup {
+            Some(cgroup) => fork_into(cgroup, become_program)
+                .map_err(|errno| Failure::Setup("create a process in its cgroup with clone3", errno))?,
+            None => {
+                let flags = CloneFlags::CLONE_VM | CloneFlags::CLONE_VFORK;
+                // SAFETY: this process has one thread and no signal handler, and is suspended until the child
+                // execs or exits, so nothing else touches their memory. The child makes only system calls, on
+                // its own stack.
+                unsafe { clone(Box::new(become_program), &mut self.stack, flags, Some(libc::SIGCHLD)) }
+                    .map_err(|errno| Failure::Setup("create a process", errno))?
+            }
+        };
+        // SAFETY: it was written above, and the child is done with it.
+        unsafe { slot.read_volatile() }.map_or(Ok(pid), |failure| {
             let _ = waitpid(pid, None);
             Err(failure)
         })
     }
 }
 
+/// Runs `child` in a new process in `cgroup`, and returns when that has execed or exited. Moving a process
+/// into a cgroup afterwards would take a lock of the whole machine, for milliseconds.
+fn fork_into(cgroup: BorrowedFd, child: impl FnOnce() -> isize) -> nix::Result<Pid> {
+    const CLONE_INTO_CGROUP: u64 = 1 << 33;
+    /// The kernel's `clone_args`, which `libc` has for only some targets.
+    #[repr(C)]
+    struct Arguments {
+        flags: u64,
+        ids: [u64; 3],
+        exit_signal: u64,
+        memory: [u64; 5],
+        cgroup: u64,
+    }
+    let arguments = Arguments {
+        flags: CLONE_INTO_CGROUP | libc::CLONE_VFORK as u64,
+        ids: [0; 3],
+        exit_signal: libc::SIGCHLD as u64,
+        memory: [0; 5],
+        cgroup: cgroup.as_raw_fd() as u64,
+    };
+    // SAFETY: without CLONE_VM this is a fork, of a process with one thread. The child never returns.
+    unsafe {
+        match Errno::result(libc::syscall(libc::SYS_clone3, &raw const arguments, size_of::<Arguments>()))? {
+            0 => libc::_exit(child() as i32),
+            pid => Ok(Pid::from_raw(pid as i32)),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
 enum Failure {
     Setup(&'static str, Errno),
     Exec(Errno),
@@ -136,7 +195,7 @@ struct Child<'a> {
 impl Child<'_> {
     fn exec(&self) -> Result<Infallible, Failure> {
         let step = |name| move |errno| Failure::Setup(name, errno);
-        setsid().map_err(step("start a session"))?;
+        setpgid(Pid::from_raw(0), Pid::from_raw(0)).map_err(step("start a process group"))?;
         dup2_stdout(self.outputs[0])
             .and_then(|()| dup2_stderr(self.outputs[1]))
             .map_err(step("attach the logs"))?;

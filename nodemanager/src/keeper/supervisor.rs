@@ -8,23 +8,23 @@ use nix::libc;
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal, killpg};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::unistd::Pid;
-use ryarn_proto::exit_status::{ABORTED, OVER_MEMORY};
+use nix::unistd::{Pid, setsid};
+use ryarn_proto::exit_status::ABORTED;
 use ryarn_proto::{Completion, ContainerId};
 
+use super::fixtures::Fixtures;
+use super::limits::Limits;
 use super::log_sink::LogSink;
 use super::protocol::{News, Order, Peer, Run};
 use super::spawn::{SpawnError, Spawner};
-use super::{exits, process_tree, wait_for_input, work_folder};
+use super::work_folder::WorkFolder;
+use super::{exits, process_tree, wait_for_input};
 use crate::layout::Layout;
 use crate::lifecycle::completion;
 use crate::logs::STREAMS;
 
 /// How long a container has between SIGTERM and SIGKILL.
 const TERMINATION_GRACE: Duration = Duration::from_secs(1);
-const MEMORY_CHECK_INTERVAL: Duration = Duration::from_millis(250);
-/// An excess must be seen twice, since a process that is about to exec shows its parent's memory as well.
-const MEMORY_RECHECK_DELAY: Duration = Duration::from_millis(20);
 /// The daemon hears of new output at once, but no more often than this.
 const OUTPUT_NEWS_INTERVAL: Duration = Duration::from_millis(50);
 const OUTPUT_BUFFER_BYTES: usize = 64 << 10;
@@ -45,11 +45,14 @@ struct Supervisor<'a> {
     keeper: Peer,
     child_signals: SignalFd,
     spawner: Spawner,
+    fixtures: Option<Fixtures>,
     buffer: Vec<u8>,
 }
 
 impl<'a> Supervisor<'a> {
     fn new(layout: &'a Layout, keeper: Peer) -> io::Result<Self> {
+        // Its containers have this session, one at a time. One for each would cost a scheduling group too.
+        setsid()?;
         prctl::set_child_subreaper(true)?;
         prctl::set_name(c"ryarn-container")?;
         // A signal meant for all of ryarn ends the keeper. The supervisor stays to end its container.
@@ -61,7 +64,8 @@ impl<'a> Supervisor<'a> {
             layout,
             keeper,
             child_signals,
-            spawner: Spawner::new(),
+            spawner: Spawner::new()?,
+            fixtures: None,
             buffer: vec![0; OUTPUT_BUFFER_BYTES],
         })
     }
@@ -71,62 +75,71 @@ impl<'a> Supervisor<'a> {
             match self.keeper.inbox.take::<Order>()? {
                 Some(Order { run: Some(run), .. }) => return Ok(run),
                 Some(_) => {} // A stop that crossed the last container's exit.
-                None => self.keeper.read()?,
+                None => {
+                    // A plain read would also be woken when the keeper takes the last news.
+                    wait_for_input([self.keeper.socket.as_fd()], None)?;
+                    self.keeper.read()?;
+                }
             }
         }
     }
 
     fn supervise(&mut self, run: &Run) {
-        let id = run.tenant.container;
-        let (exit, wrote) = match self.start(run) {
-            Ok(container) => self.see_out(container),
-            Err(SpawnError { exit_status, cause }) => (completion(id, exit_status, cause), false),
-        };
-        exits::record(self.layout, &exit);
-        // A folder with files in it may take long to remove, so that is left to the daemon.
-        let swept = std::fs::remove_dir(self.layout.work(id)).is_ok();
-        let published = self.layout.has_published(id.application_id());
-        self.keeper.send(&News { wrote: wrote.then_some(id), exit: Some(exit), swept, published });
+        let news = self.run_to_end(run).unwrap_or_else(|SpawnError { exit_status, cause }| {
+            let exit = completion(run.tenant.container, exit_status, cause);
+            exits::record(self.layout, &exit);
+            News { exit: Some(exit), ..News::default() }
+        });
+        self.keeper.send(&news);
     }
 
-    fn start(&mut self, run: &Run) -> Result<Container, SpawnError> {
+    fn run_to_end(&mut self, run: &Run) -> Result<News, SpawnError> {
         let id = run.tenant.container;
-        let work = work_folder::create(self.layout, run)?;
-        let [stdout, stderr] = STREAMS.map(|stream| LogSink::new(self.layout.log(id, stream), &run.account));
-        let logs = [stdout?, stderr?];
-        let leader = self.spawner.spawn(run, &work, logs.each_ref().map(LogSink::inlet))?;
-        let now = Instant::now();
-        Ok(Container {
+        let mut fixtures = Fixtures::prepare(self.fixtures.take(), self.layout, run)?;
+        let work = WorkFolder::prepare(run)?;
+        let log = |index: usize| LogSink::new(self.layout.log(id, STREAMS[index]), &fixtures.pipes[index]);
+        let (logs, limits) = ([log(0)?, log(1)?], Limits::new(run)?);
+        let cgroup = limits.cgroup.as_ref().map(|cgroup| cgroup.folder());
+        let mut container = Container {
             id,
-            leader,
+            leader: self.spawner.spawn(run, work.path, logs.each_ref().map(LogSink::inlet), cgroup)?,
             logs,
-            memory_limit: run.tenant.size.memory_mib.saturating_mul(1 << 20),
-            check_memory_at: now + MEMORY_CHECK_INTERVAL,
-            was_over_limit: false,
+            limits,
             wait_status: None,
             has_processes: true,
             verdict: None,
             kill_at: None,
             has_untold_output: false,
-            tell_output_at: now,
-        })
+            tell_output_at: Instant::now(),
+        };
+        self.see_out(&mut container);
+        let are_pipes_empty = self.drain(&mut container);
+        let (exit, wrote) = (container.completion(), container.has_untold_output.then_some(id));
+        drop(container);
+
+        exits::append(&fixtures.exits, &exit);
+        let published = fixtures.has_published();
+        self.fixtures = are_pipes_empty.then_some(fixtures);
+        Ok(News { wrote, exit: Some(exit), untouched: work.is_untouched(), published })
     }
 
-    /// Returns how the container ended, and whether the daemon has yet to hear of some output.
-    fn see_out(&mut self, mut container: Container) -> (Completion, bool) {
-        if let Err(error) = self.watch(&mut container) {
+    /// Returns when none of the container's processes is left.
+    fn see_out(&mut self, container: &mut Container) {
+        if let Err(error) = self.watch(container) {
             container.condemn(ABORTED, format!("its supervisor failed: {error}"));
         }
         if container.has_processes {
+            container.limits.cgroup.iter().for_each(|cgroup| cgroup.kill());
             process_tree::kill_descendants(&[]);
         }
-        for _ in 0..FINAL_READS {
+    }
+
+    /// Copies the last of the output, and says whether that was all.
+    fn drain(&mut self, container: &mut Container) -> bool {
+        (0..FINAL_READS).any(|_| {
             let ready = wait_for_input(container.logs.each_ref().map(LogSink::outlet), Some(Instant::now()));
-            if !container.copy_output(&ready.unwrap_or_default(), &mut self.buffer) {
-                break;
-            }
-        }
-        (container.completion(), container.has_untold_output)
+            ready.is_ok_and(|ready| !container.copy_output(&ready, &mut self.buffer))
+        })
     }
 
     fn watch(&mut self, container: &mut Container) -> io::Result<()> {
@@ -140,7 +153,7 @@ impl<'a> Supervisor<'a> {
             let [stdout, stderr] = container.logs.each_ref().map(LogSink::outlet);
             let keeper = keeper_lives.then(|| self.keeper.socket.as_fd());
             let sources = [stdout, stderr, self.child_signals.as_fd()].into_iter().chain(keeper);
-            let ready = wait_for_input(sources, Some(container.next_deadline()))?;
+            let ready = wait_for_input(sources, container.next_deadline())?;
             let now = Instant::now();
 
             container.copy_output(&ready, &mut self.buffer);
@@ -164,14 +177,12 @@ impl<'a> Supervisor<'a> {
     }
 }
 
-struct Container {
+struct Container<'a> {
     id: ContainerId,
     /// The first process, which leads a process group.
     leader: Pid,
-    logs: [LogSink; 2],
-    memory_limit: u64,
-    check_memory_at: Instant,
-    was_over_limit: bool,
+    logs: [LogSink<'a>; 2],
+    limits: Limits,
     /// The leader's, once it is reaped.
     wait_status: Option<i32>,
     has_processes: bool,
@@ -182,10 +193,10 @@ struct Container {
     tell_output_at: Instant,
 }
 
-impl Container {
-    fn next_deadline(&self) -> Instant {
-        let others = [self.kill_at, self.has_untold_output.then_some(self.tell_output_at)];
-        others.into_iter().flatten().fold(self.check_memory_at, Instant::min)
+impl Container<'_> {
+    fn next_deadline(&self) -> Option<Instant> {
+        let tell_at = self.has_untold_output.then_some(self.tell_output_at);
+        [self.kill_at, self.limits.check_at, tell_at].into_iter().flatten().min()
     }
 
     fn copy_output(&mut self, ready: &[bool], buffer: &mut [u8]) -> bool {
@@ -237,27 +248,11 @@ impl Container {
     }
 
     fn exceeds_memory(&mut self, now: Instant) -> bool {
-        if now < self.check_memory_at {
-            return false;
-        }
-        let excess = process_tree::memory_if_over(self.memory_limit);
-        if let Some(used) = excess.filter(|_| self.was_over_limit) {
-            let cause = format!(
-                "killed for running beyond its memory limit: {} of {} physical memory used; ask for more memory",
-                hadoop_size(used),
-                hadoop_size(self.memory_limit)
-            );
-            self.condemn(OVER_MEMORY, cause);
-            return true;
-        }
-        self.was_over_limit = excess.is_some();
-        self.check_memory_at =
-            now + if self.was_over_limit { MEMORY_RECHECK_DELAY } else { MEMORY_CHECK_INTERVAL };
-        false
+        self.limits.check(now).map(|(exit_status, cause)| self.condemn(exit_status, cause)).is_some()
     }
 
     fn completion(&mut self) -> Completion {
-        let own_end = || describe(self.wait_status.unwrap_or(libc::SIGKILL));
+        let own_end = || self.limits.explain(describe(self.wait_status.unwrap_or(libc::SIGKILL)));
         let (exit_status, mut diagnostics) = self.verdict.take().unwrap_or_else(own_end);
         let tail = self.logs[1].tail();
         if exit_status != 0 && !tail.is_empty() {
@@ -280,20 +275,9 @@ fn describe(wait_status: i32) -> (i32, String) {
     }
 }
 
-/// Writes a size as Hadoop's memory kills do, since tools and people search for those words.
-fn hadoop_size(bytes: u64) -> String {
-    let (unit, name) = if bytes >= 1 << 30 { (1u64 << 30, "GB") } else { (1 << 20, "MB") };
-    format!("{} {name}", (bytes as f64 / unit as f64 * 10.0).round() / 10.0)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn sizes_read_as_in_hadoop() {
-        assert_eq!([3 << 29, 1 << 30, 512 << 20].map(hadoop_size), ["1.5 GB", "1 GB", "512 MB"]);
-    }
 
     #[test]
     fn a_signal_adds_128() {

@@ -1,39 +1,50 @@
-//! Making a container's working folder, with its links and secrets.
+//! A container's working folder, with its links and secrets.
 
-use std::ffi::OsStr;
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, DirBuilder, File, Metadata};
 use std::io::{self, Write};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, symlink};
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::time::Duration;
 
 use ryarn_storage::failed_to;
 
-use super::protocol::Run;
-use crate::layout::{Layout, PASSAGE, PRIVATE, SECRETS, ensure_folder, set_mode};
+use super::protocol::{Run, as_path};
+use crate::layout::{PRIVATE, SECRETS};
 
-/// Makes the folder, and its application's folders if this is the first container, and returns its path.
-pub fn create(layout: &Layout, run: &Run) -> io::Result<PathBuf> {
-    let application = run.tenant.container.application_id();
-    let shared = layout.shared(application);
-    // Supervisors race here. Each does every step until one has done the last, which is to give `shared` away.
-    if !is_given(&shared, run) {
-        ensure_folder(&layout.logs(application), PRIVATE)?;
-        ensure_folder(&layout.application(application), PASSAGE)?;
-        set_mode(&layout.application(application), PASSAGE)?;
-        ensure_folder(&shared, PRIVATE)?;
-        run.account.give(&shared)?;
-    }
-    let work = layout.work(run.tenant.container);
-    make_private(&work)?;
-    run.account.give(&work)?;
-    run.account.act(|| furnish(&work, run))??;
-    Ok(work)
+/// A new folder is dated back by this, so that a change shows even within a tick of the file system's clock.
+const BACKDATING: Duration = Duration::from_secs(2);
+
+/// A working folder, as it was when its container started.
+pub struct WorkFolder<'a> {
+    pub path: &'a Path,
+    at_start: Metadata,
 }
 
-fn is_given(folder: &Path, run: &Run) -> bool {
-    let credentials = run.account.credentials.as_ref();
-    folder.metadata().is_ok_and(|found| credentials.is_none_or(|credentials| credentials.uid == found.uid()))
+impl<'a> WorkFolder<'a> {
+    /// Makes and furnishes the folder, unless it is one that an earlier container left untouched.
+    pub fn prepare(run: &'a Run) -> io::Result<Self> {
+        let path = run.tenant.place.work();
+        let at_start = path.symlink_metadata().or_else(|_| create(path, run))?;
+        Ok(Self { path, at_start })
+    }
+
+    /// Whether the folder has the same entries and rights as before.
+    pub fn is_untouched(&self) -> bool {
+        let marks =
+            |of: &Metadata| (of.modified().ok(), of.ctime(), of.ctime_nsec(), of.mode(), of.uid(), of.gid());
+        self.path.symlink_metadata().is_ok_and(|now| marks(&now) == marks(&self.at_start))
+    }
+}
+
+fn create(work: &Path, run: &Run) -> io::Result<Metadata> {
+    make_private(work)?;
+    run.account.give(work)?;
+    run.account.act(|| {
+        furnish(work, run)?;
+        let folder = File::open(work)?;
+        folder.set_modified(folder.metadata()?.modified()? - BACKDATING)?;
+        folder.metadata()
+    })?
 }
 
 fn make_private(folder: &Path) -> io::Result<()> {
@@ -46,7 +57,7 @@ fn furnish(work: &Path, run: &Run) -> io::Result<()> {
         if let Some(parent) = link.parent().filter(|&parent| parent != work) {
             fs::create_dir_all(parent).map_err(failed_to("create", parent))?;
         }
-        symlink(OsStr::from_bytes(target), &link).map_err(failed_to("create", &link))?;
+        symlink(as_path(target), &link).map_err(failed_to("create", &link))?;
     }
     if !run.secrets.is_empty() {
         make_private(&work.join(SECRETS))?;

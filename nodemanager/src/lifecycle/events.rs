@@ -53,6 +53,10 @@ pub enum Event {
     Removed(ApplicationId),
     /// The disk was checked: why the node can take no new containers, if it cannot.
     Checked(Option<String>),
+    /// One of the scratch disks has turned bad, and the node goes on with the others.
+    DiskLost,
+    /// This is wrong with a disk that a container was given. It comes just before the container's exit.
+    Stranded(ContainerId, String),
     /// The NodeManager is about to stop, and its containers will wait this long for the next one.
     Restarting(Duration),
 }

@@ -35,6 +35,7 @@ struct Container {
     size: Resources,
     origin: Option<Origin>,
     stage: Stage,
+    disk_trouble: Option<String>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -51,7 +52,7 @@ struct Application {
     containers: BTreeMap<ContainerId, Container>,
     /// Containers that have ended, and so can never start.
     spent: BTreeSet<ContainerId>,
-    /// How often the node has turned unhealthy while it was here.
+    /// How often a disk has turned bad while it was here.
     disk_failures: u32,
     has_published: bool,
 }
@@ -92,6 +93,12 @@ impl Lifecycle {
             Event::Published(application) => self.published(application),
             Event::Removed(application) => self.forget(now, application),
             Event::Checked(trouble) => self.checked(trouble.unwrap_or_default()),
+            Event::DiskLost => self.count_disk_failure(),
+            Event::Stranded(id, trouble) => {
+                if let Some(container) = self.container_mut(id) {
+                    container.disk_trouble = Some(trouble);
+                }
+            }
             Event::Restarting(grace) => {
                 self.condition.restart_grace_millis = grace.as_millis().try_into().unwrap_or(u32::MAX);
             }
@@ -163,19 +170,27 @@ impl Lifecycle {
 
     fn checked(&mut self, trouble: String) {
         if self.is_healthy() && !trouble.is_empty() {
-            self.applications.values_mut().for_each(|application| application.disk_failures += 1);
+            self.count_disk_failure();
         }
         self.condition.trouble = trouble;
     }
 
-    /// Puts a failure on an unhealthy node down to the disk, unless the container was being stopped.
+    fn count_disk_failure(&mut self) {
+        self.applications.values_mut().for_each(|application| application.disk_failures += 1);
+    }
+
+    /// Puts a failure on a bad disk down to the disk, unless the container was being stopped.
     fn blame_disk(&self, id: ContainerId, exit: Completion) -> Completion {
-        if self.is_healthy() || !may_be_the_disks_fault(&exit) || self.stage(id) == Some(Stage::Stopping) {
-            return exit;
-        }
-        let application = self.applications.get(&id.application_id());
-        let is_excused = application.is_some_and(|known| known.disk_failures <= EXCUSED_DISK_FAILURES);
-        let diagnostics = format!("its node is unhealthy: {}\n{}", self.condition.trouble, exit.diagnostics);
+        let Some(application) = self.applications.get(&id.application_id()) else { return exit };
+        let trouble = match application.containers.get(&id) {
+            _ if !may_be_the_disks_fault(&exit) => return exit,
+            Some(Container { stage: Stage::Stopping, .. }) => return exit,
+            _ if !self.is_healthy() => format!("its node is unhealthy: {}", self.condition.trouble),
+            Some(Container { disk_trouble: Some(trouble), .. }) => trouble.clone(),
+            _ => return exit,
+        };
+        let is_excused = application.disk_failures <= EXCUSED_DISK_FAILURES;
+        let diagnostics = format!("{trouble}\n{}", exit.diagnostics);
         completion(id, if is_excused { DISKS_FAILED } else { exit.exit_status }, diagnostics)
     }
 
@@ -187,9 +202,12 @@ impl Lifecycle {
         Some(self.applications.get(&id.application_id())?.containers.get(&id)?.stage)
     }
 
+    fn container_mut(&mut self, id: ContainerId) -> Option<&mut Container> {
+        self.applications.get_mut(&id.application_id())?.containers.get_mut(&id)
+    }
+
     fn advance(&mut self, id: ContainerId, stage: Stage) {
-        let application = self.applications.get_mut(&id.application_id());
-        if let Some(container) = application.and_then(|application| application.containers.get_mut(&id)) {
+        if let Some(container) = self.container_mut(id) {
             container.stage = stage;
         }
     }
@@ -255,8 +273,12 @@ impl Lifecycle {
 
     fn admit(&mut self, start: Start, out: &mut Vec<Effect>) {
         let application = self.applications.entry(start.container.application_id()).or_default();
-        let container =
-            Container { size: start.size.clone(), origin: start.origin, stage: Stage::Localizing };
+        let container = Container {
+            size: start.size.clone(),
+            origin: start.origin,
+            stage: Stage::Localizing,
+            disk_trouble: None,
+        };
         application.containers.insert(start.container, container);
         out.push(Effect::Localize(start));
     }
@@ -332,8 +354,15 @@ impl Lifecycle {
             let Some(id) = id else { continue };
             running.insert(id);
             let containers = &mut self.applications.entry(id.application_id()).or_default().containers;
-            containers
-                .insert(id, Container { size: size.unwrap_or_default(), origin, stage: Stage::Running });
+            containers.insert(
+                id,
+                Container {
+                    size: size.unwrap_or_default(),
+                    origin,
+                    stage: Stage::Running,
+                    disk_trouble: None,
+                },
+            );
         }
         for exit in inventory.exits {
             let Some(id) = exit.container.filter(|id| !running.contains(id)) else { continue };

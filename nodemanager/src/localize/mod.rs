@@ -6,8 +6,7 @@ mod source;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::os::unix::ffi::OsStringExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,8 +20,8 @@ use tokio::time::sleep;
 
 use crate::account::{Account, Accounts};
 use crate::gpus::{self, GpuLease, Gpus};
-use crate::keeper::protocol::{Run, Tenant};
-use crate::layout::{Layout, SECRETS, is_plain_name};
+use crate::keeper::protocol::{Run, Tenant, path_bytes};
+use crate::layout::{SECRETS, is_plain_name};
 use crate::lifecycle::Start;
 
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin";
@@ -38,7 +37,6 @@ pub struct Localized {
 pub struct Localizer {
     pub node: String,
     pub host: String,
-    pub layout: Layout,
     pub accounts: Arc<Accounts>,
     pub gpus: Gpus,
     pub sources: Sources,
@@ -54,7 +52,7 @@ impl Localizer {
         for file in &start.launch.files {
             let lease = self.lease(file, &start.user, &account).await;
             let lease = lease.with_context(|| format!("cannot localize {:?}", file.name))?;
-            links.insert(file.name.clone(), bytes(self.cache.content(&lease)));
+            links.insert(file.name.clone(), path_bytes(self.cache.content(&lease)));
             leases.push(lease);
         }
         let gpus = self.gpus.lease(start.size.named.get(gpus::RESOURCE).copied().unwrap_or(0)).await?;
@@ -64,9 +62,18 @@ impl Localizer {
         }
         let Start { container, size, origin, launch: Launch { argv, secrets, .. }, .. } = start;
         let cached = leases.iter().map(|lease| lease.entry().into()).collect();
-        let tenant = Tenant { container, size, cached, origin, gpus: gpus.devices.clone() };
+        let tenant =
+            Tenant { container, size, cached, origin, gpus: gpus.devices.clone(), ..Tenant::default() };
         Ok(Localized {
-            run: Run { tenant, account: Account::clone(&account), argv, env, links, secrets },
+            run: Run {
+                tenant,
+                account: Account::clone(&account),
+                argv,
+                env,
+                links,
+                secrets,
+                ..Run::default()
+            },
             leases,
             gpus,
         })
@@ -94,38 +101,31 @@ impl Localizer {
         }
     }
 
-    /// A launch may replace the usual variables, but not those that state facts about the container.
+    /// A launch may replace the usual variables, but not those that state facts about the container. Those
+    /// that name its folders are added when it is given them.
     fn environment(&self, start: &Start, account: &Account) -> BTreeMap<String, Vec<u8>> {
-        let work = self.layout.work(start.container);
         let text = |text: &str| text.as_bytes().to_vec();
         let usual = [
             ("PATH", text(DEFAULT_PATH)),
-            ("HOME", account.home.as_deref().map_or_else(|| bytes(work.clone()), text)),
             ("USER", text(&start.user)),
             ("LOGNAME", text(&start.user)),
             ("LANG", text("C.UTF-8")),
-            ("TMPDIR", bytes(work.clone())),
         ];
+        let usual = usual.into_iter().chain(account.home.as_deref().map(|home| ("HOME", text(home))));
         let own = start.launch.env.iter().map(|(name, value)| (name.as_str(), text(value)));
         let facts = [
             (container_env::CONTAINER_ID, text(&start.container.to_string())),
             (container_env::NODE, text(&self.node)),
             (container_env::HOST, text(&self.host)),
             (container_env::MEMORY_MIB, text(&start.size.memory_mib.to_string())),
-            (container_env::SHARED_DIR, bytes(self.layout.shared(start.container.application_id()))),
-            (container_env::SECRETS_DIR, bytes(work.join(SECRETS))),
         ];
-        usual.into_iter().chain(own).chain(facts).map(|(name, value)| (name.into(), value)).collect()
+        usual.chain(own).chain(facts).map(|(name, value)| (name.into(), value)).collect()
     }
 }
 
 /// Whether a failure to localize goes back to this kind of I/O error.
 pub fn is_caused_by(error: &anyhow::Error, kind: io::ErrorKind) -> bool {
     error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>()).any(|cause| cause.kind() == kind)
-}
-
-fn bytes(path: PathBuf) -> Vec<u8> {
-    path.into_os_string().into_vec()
 }
 
 fn check(launch: &Launch) -> anyhow::Result<()> {

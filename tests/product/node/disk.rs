@@ -1,39 +1,99 @@
-//! A node whose disk is full or cannot be written.
+//! A node with several disks, or whose disk is full or cannot be written.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use nix::unistd::geteuid;
+use nix::sys::signal::Signal;
 use ryarn_client::Upload;
 use ryarn_proto::exit_status::DISKS_FAILED;
 
 use super::rig::{Rig, shell};
 use super::{assert_ends, fetch, with_files};
 use crate::cluster::status;
-use crate::harness::{Process, Sandbox, wait_until};
+use crate::harness::wait_until;
 
-/// Runs `ryarn` with a file system of `size` over `folder`, in a mount namespace of its own. `None` where
-/// this account may not make one.
-pub(super) fn spawn_on_small_disk(
-    sandbox: &Sandbox,
-    folder: &Path,
-    size: &str,
-    arguments: &[&str],
-) -> Option<Process> {
-    let spawn = |command: &[&str]| {
-        let rights: &[&str] = if geteuid().is_root() { &[] } else { &["--map-current-user", "--keep-caps"] };
-        let mount = format!("mount -t tmpfs -o size={size} small \"$0\" && exec \"$@\"");
-        let inside = ["--mount", "sh", "-c", &mount, folder.to_str().unwrap()];
-        Process::spawn(&mut sandbox.program("unshare", &[rights, &inside, command].concat()))
-    };
-    let may_mount = spawn(&["true"]).finish().code == Some(0);
-    may_mount.then(|| spawn(&[&[env!("CARGO_BIN_EXE_ryarn")], arguments].concat()))
+/// Starts the node anew with a file system of `size` over `folder`. Says whether this account may mount one.
+fn mount_small_disk(rig: &mut Rig, folder: &Path, size: &str) -> bool {
+    rig.restart_node_in(&[], &format!("mount -t tmpfs -o size={size} small '{}'", folder.display()))
+}
+
+fn move_to_small_disk(rig: &mut Rig, size: &str) -> bool {
+    mount_small_disk(rig, &rig.state.clone(), size)
+}
+
+/// A node with three scratch disks.
+fn with_disks(restart_grace: &str) -> (Rig, [PathBuf; 3]) {
+    let disks = |state: &Path| ["a", "b", "c"].map(|name| state.join(name));
+    let rig = Rig::configured(|node, _| {
+        node.scratch_dirs = Some(disks(&node.state_dir).into());
+        node.restart_grace = Some(restart_grace.into());
+    });
+    let disks = disks(&rig.state);
+    (rig, disks)
+}
+
+#[test]
+fn one_applications_folders_are_spread_over_the_disks_and_found_after_a_restart() {
+    let (mut rig, disks) = with_disks("2min");
+    let mut master = rig.master();
+    let mut used = Vec::from_iter((0..3).map(|number| {
+        let publish = format!(
+            "printf {number} >file; mv file $RYARN_SHARED_DIR/{number}; echo $TMPDIR $RYARN_SHARED_DIR"
+        );
+        let folders = rig.output(&mut master, shell(&publish));
+        disks.iter().position(|disk| folders.split(' ').all(|folder| Path::new(folder).starts_with(disk)))
+    }));
+    used.sort();
+    assert_eq!(used, [0, 1, 2].map(Some));
+
+    rig.stop_node(Signal::SIGKILL);
+    rig.start_node();
+    let access = rig.grant(&mut master).access.unwrap();
+    for name in ["0", "1", "2"] {
+        assert_eq!(fetch(&rig, &access, name, 1), Ok(name.into()));
+    }
+    let all = "IFS=:; find $RYARN_SHARED_DIR $RYARN_MORE_SHARED_DIRS -type f -printf '%f\\n' | sort";
+    assert_eq!(rig.output(&mut master, shell(all)), "0\n1\n2\n");
+    let application = master.application.to_string();
+    rig.end(master);
+    assert!(disks.iter().all(|disk| !disk.join("apps").join(&application).exists()));
+}
+
+#[test]
+fn a_full_or_broken_disk_leaves_the_node_in_service_on_the_others() {
+    let (mut rig, [small, broken, sound]) = with_disks("0s");
+    if !mount_small_disk(&mut rig, &small, "24m") {
+        return;
+    }
+    let master = &mut rig.master();
+    let shared = small.join(format!("apps/{}/shared", master.application));
+    let fill = format!("cd '{}'; printf kept >file; head -c 25M /dev/zero >filler", shared.display());
+    assert_ends(rig.run(master, shell(&fill)), DISKS_FAILED, "disk is full");
+    let in_the_way = broken.join("apps/probe");
+    wait_until("a moment between probes", || fs::create_dir(&in_the_way).is_ok());
+    wait_until("the node to notice", || rig.node().stderr().contains("cannot be written"));
+
+    assert_eq!(rig.node_becomes("RUNNING"), "");
+    for _ in 0..3 {
+        let folders = rig.output(master, shell("echo $TMPDIR $RYARN_MORE_SHARED_DIRS"));
+        assert!(
+            Path::new(&folders).starts_with(&sound) && folders.matches("/apps/").count() == 1,
+            "{folders}"
+        );
+    }
+    assert_ends(rig.run(master, shell("exit 3")), 3, "");
+    assert_eq!(fetch(&rig, &rig.grant(master).access.unwrap(), "file", 4), Ok(b"kept".into()));
+
+    wait_until("a moment between probes", || fs::create_dir(sound.join("apps/probe")).is_ok());
+    assert!(rig.node_becomes("UNHEALTHY").contains("disk is full"));
+    fs::remove_dir(in_the_way).unwrap();
+    assert!(Path::new(&rig.output(master, shell("echo $TMPDIR"))).starts_with(&broken));
 }
 
 #[test]
 fn a_full_disk_takes_the_node_out_of_service_until_it_has_room() {
     let mut rig = Rig::new();
-    if !rig.move_to_small_disk("24m") {
+    if !move_to_small_disk(&mut rig, "24m") {
         return;
     }
     let master = &mut rig.master();
@@ -67,7 +127,7 @@ fn a_full_disk_takes_the_node_out_of_service_until_it_has_room() {
 #[test]
 fn a_download_that_fills_the_disk_is_the_disks_fault_and_leaves_no_part() {
     let mut rig = Rig::new();
-    if !rig.move_to_small_disk("20m") {
+    if !move_to_small_disk(&mut rig, "20m") {
         return;
     }
     let master = &mut rig.master();

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
+use nix::unistd::geteuid;
 use ryarn_client::{Client, Upload};
 use ryarn_proto::channel::{self, Channel, RESOURCEMANAGER_NAME};
 use ryarn_proto::client_service_client::ClientServiceClient;
@@ -21,11 +22,10 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Status, Streaming};
 
-use super::disk::spawn_on_small_disk;
 use crate::cluster::nodes;
 use crate::harness::{Process, Sandbox, wait_for, wait_until};
 
-const NODE_FILE: &str = "../cluster/node-1.toml";
+pub const NODE_FILE: &str = "../cluster/node-1.toml";
 const RESOURCEMANAGER_FILE: &str = "../cluster/resourcemanager.toml";
 const CLIENT_FILE: &str = "../cluster/client.toml";
 const CONTAINER_MIB: u64 = 64;
@@ -87,12 +87,24 @@ impl Rig {
         self.node = Some(self.sandbox.spawn(&["nodemanager", "--config", NODE_FILE]).up());
     }
 
-    /// Starts the node anew on a small disk. Says whether this account may mount one.
-    pub fn move_to_small_disk(&mut self, size: &str) -> bool {
-        self.stop_node(Signal::SIGKILL);
-        let arguments = ["nodemanager", "--config", NODE_FILE];
-        self.node = spawn_on_small_disk(&self.sandbox, &self.state, size, &arguments).map(Process::up);
-        self.node.is_some()
+    /// Starts the node anew, after the script `before`, in a mount namespace of its own and any others that
+    /// `flags` ask `unshare` for. Says whether this account may make them.
+    pub fn restart_node_in(&mut self, flags: &[&str], before: &str) -> bool {
+        let rights: &[&str] = if geteuid().is_root() { &[] } else { &["--map-current-user", "--keep-caps"] };
+        let spawn = |command: &[&str]| {
+            Process::spawn(
+                &mut self.sandbox.program("unshare", &[rights, flags, &["--mount"], command].concat()),
+            )
+        };
+        if spawn(&["mount", "-t", "tmpfs", "trial", "."]).finish().code != Some(0) {
+            return false;
+        }
+        drop(self.node.take());
+        let script = format!("set -e\n{before}\nexec \"$@\"");
+        let ryarn = env!("CARGO_BIN_EXE_ryarn");
+        self.node =
+            Some(spawn(&["sh", "-c", &script, "sh", ryarn, "nodemanager", "--config", NODE_FILE]).up());
+        true
     }
 
     /// Kills the ResourceManager, and starts another.
@@ -134,8 +146,17 @@ impl Rig {
     }
 
     pub fn node_client(&self, access: &NodeAccess) -> ContainerServiceClient<Channel> {
+        ContainerServiceClient::new(self.node_channel(access))
+    }
+
+    pub fn node_channel(&self, access: &NodeAccess) -> Channel {
         let _inside = self.runtime.enter();
-        ContainerServiceClient::new(access.open(&self.client_config().ca_certificate).unwrap())
+        access.open(&self.client_config().ca_certificate).unwrap()
+    }
+
+    /// Leaves a task running for as long as the rig lasts.
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.runtime.spawn(task);
     }
 
     pub fn upload(&self, upload: &Upload) {
