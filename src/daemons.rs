@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Context;
+use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
 use ryarn_client::Error;
 use ryarn_nodemanager::NodeManager;
 use ryarn_resourcemanager::{Lifespan, ResourceManager};
@@ -68,6 +69,8 @@ fn announce(line: &str) {
 }
 
 pub fn resourcemanager(file: &Path) -> Result<ExitCode, Error> {
+    // Each node, master and client holds a connection, and the usual soft limit is 1,024.
+    getrlimit(RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(RLIMIT_NOFILE, most, most)).map_err(failed)?;
     host(Level::INFO, async |mut signals| {
         let mut resourcemanager = start_resourcemanager(file)?;
         resourcemanager.reload_on_hangup().context("cannot catch signals").map_err(failed)?;

@@ -54,9 +54,23 @@ impl Interceptor for Credentials {
     }
 }
 
+/// Chooses the cryptography of every TLS connection in this process. Given P-384, rustls would pick it for
+/// the key exchange, where it takes several times as long as all the rest of a handshake.
+fn install_cryptography() {
+    use rustls::crypto::ring::{self, kx_group};
+    static ONCE: std::sync::Once = std::sync::Once::new();
+    ONCE.call_once(|| {
+        #[allow(deprecated, reason = "the other provider needs more than a C compiler")]
+        let mut provider = ring::default_provider();
+        provider.kx_groups = vec![kx_group::X25519, kx_group::SECP256R1];
+        let _ = provider.install_default();
+    });
+}
+
 /// Opens a channel to the server at `address` (`host:port`) whose certificate `ca_certificate` issued to
 /// `name`. It connects at the first call, which fails with UNAVAILABLE if it cannot. Needs a tokio runtime.
 pub fn open(address: &str, name: &str, ca_certificate: &str, token: &str) -> Result<Channel, Status> {
+    install_cryptography();
     let invalid = |what: &str| Status::invalid_argument(format!("the {what} for {address:?} is malformed"));
     let tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(ca_certificate)).domain_name(name);
     // The kernel accepts connections for a frozen peer, so the handshake needs its own limit.
@@ -87,6 +101,7 @@ impl NodeAccess {
 
 /// A server that speaks only TLS, with a certificate and its key in PEM.
 pub fn server(certificate: &str, private_key: &str) -> Result<Server, tonic::transport::Error> {
+    install_cryptography();
     let tls = ServerTlsConfig::new().identity(Identity::from_pem(certificate, private_key));
     Ok(Server::builder()
         .tls_config(tls.timeout(CONNECT_TIMEOUT))?

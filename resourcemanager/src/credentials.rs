@@ -22,7 +22,7 @@ use crate::scheduler::MASTER_SEQUENCE;
 const APPLICATION_LIFETIME: Duration = Duration::from_secs(10 * 365 * 86_400);
 /// Grants lapse much sooner, by the ResourceManager's clock; this allows for a node's that is hours ahead.
 const GRANT_LIFETIME: Duration = Duration::from_secs(86_400);
-const LOGS_LIFETIME: Duration = Duration::from_secs(3600);
+const LOGS_LIFETIME: Duration = Duration::from_secs(86_400);
 
 /// Who makes a call.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

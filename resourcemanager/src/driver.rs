@@ -1,11 +1,12 @@
 //! The one task that owns the core. It gives it the time, and carries out its effects.
 
-use std::collections::HashMap;
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
-use ryarn_proto::{Application, ApplicationId, AttemptId, ToMaster, ToNode};
+use ryarn_proto::{Application, ApplicationId, AttemptId, FromNode, ToMaster, ToNode};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
@@ -14,6 +15,7 @@ use tonic::Status;
 use crate::cluster::{Batch, Cluster, Effect, Event, Now, Settings, Snapshot, attempt_is_over};
 use crate::credentials::Credentials;
 use crate::links::Links;
+use crate::pacing::Pace;
 use crate::store::Store;
 
 /// Callers wait when this many calls do. All that wait are taken before one scheduling pass.
@@ -32,6 +34,9 @@ pub struct Driver {
     pub masters: Links<AttemptId, ToMaster>,
     credentials: Arc<Credentials>,
     started: Instant,
+    pace: Pace,
+    /// When to send what is held for a master.
+    flushes: BinaryHeap<Reverse<(Instant, AttemptId)>>,
     /// Away while it writes, and absent if nothing is to outlive the process.
     store: Option<Store>,
     writing: JoinSet<anyhow::Result<Store>>,
@@ -55,6 +60,8 @@ impl Driver {
             masters: Links::new(),
             credentials,
             started: Instant::now(),
+            pace: Pace::new(Instant::now()),
+            flushes: BinaryHeap::new(),
             store,
             writing: JoinSet::new(),
             awaiting_save: HashMap::new(),
@@ -68,9 +75,11 @@ impl Driver {
     pub async fn run(mut self, mut inbox: mpsc::Receiver<Call>) -> anyhow::Result<()> {
         let mut calls = Vec::new();
         loop {
+            self.flush_due();
             while self.settle() {}
             let deadline =
                 self.cluster.next_deadline().map(|millis| self.started + Duration::from_millis(millis));
+            let deadline = deadline.into_iter().chain(self.flushes.peek().map(|next| next.0.0)).min();
             tokio::select! {
                 biased;
                 Some(written) = self.writing.join_next() => {
@@ -96,6 +105,38 @@ impl Driver {
     /// Feeds an event that has no sender to answer.
     pub fn note(&mut self, event: Event) {
         let _ = self.handle(event);
+    }
+
+    /// Feeds a later message on a node's current stream, on which the node was last told to leave `gap_millis`.
+    pub fn hear_node(&mut self, name: String, message: FromNode, gap_millis: &mut u32) {
+        let is_linked = if message.started.is_empty() && message.completions.is_empty() {
+            self.nodes.flush(&name)
+        } else {
+            let wanted = self.pace.count_report(Instant::now());
+            std::mem::replace(gap_millis, wanted) == wanted
+                || self.nodes.send(&name, ToNode { report_gap_millis: Some(wanted), ..ToNode::default() })
+        };
+        self.note(if is_linked { Event::NodeSaid(name, message) } else { Event::NodeDetached(name) });
+    }
+
+    fn flush_due(&mut self) {
+        while let Some(&Reverse((_, attempt))) = self.flushes.peek().filter(|next| next.0.0 <= Instant::now())
+        {
+            self.flushes.pop();
+            if !self.masters.flush(&attempt) {
+                self.note(Event::MasterDetached(attempt));
+            }
+        }
+    }
+
+    fn tell_master(&mut self, attempt: AttemptId, message: ToMaster) -> bool {
+        let Some(gap) = self.pace.masters_gap() else { return self.masters.send(&attempt, message) };
+        let was_holding = self.masters.is_holding(&attempt);
+        let is_linked = self.masters.send_or_hold(&attempt, message);
+        if !was_holding && self.masters.is_holding(&attempt) {
+            self.flushes.push(Reverse((Instant::now() + gap, attempt)));
+        }
+        is_linked
     }
 
     /// Resolves when the application's record is durable.
@@ -152,7 +193,7 @@ impl Driver {
             }
             Effect::ToNode(name, mut message) => {
                 message.starts.iter_mut().for_each(|start| self.credentials.sign_assignment(start));
-                return (!self.nodes.send(&name, message)).then_some(Event::NodeDetached(name));
+                return (!self.nodes.send_or_hold(&name, message)).then_some(Event::NodeDetached(name));
             }
             Effect::ToMaster(attempt, mut message) => {
                 let user = &self.cluster.record(attempt.application_id())?.user;
@@ -161,7 +202,7 @@ impl Driver {
                     self.credentials.sign_grant(kept, user);
                     kept.container_token.clear();
                 }
-                return (!self.masters.send(&attempt, message)).then_some(Event::MasterDetached(attempt));
+                return (!self.tell_master(attempt, message)).then_some(Event::MasterDetached(attempt));
             }
             Effect::DismissNode(name) => {
                 self.nodes.close(&name, Status::unavailable("this node was given up, or is stopping"));

@@ -200,9 +200,10 @@ impl Handle {
             driver.handle(Event::NodeAttached(peer.clone(), first)).map(|()| driver.nodes.open(peer))
         };
         let Opened { id, outgoing, closed } = self.call(attach).await?;
+        let mut gap_millis = 0;
         self.relay(incoming, closed, move |driver, message| match message {
             _ if !driver.nodes.is_current(&name, id) => {}
-            Ok(message) => driver.note(Event::NodeSaid(name.clone(), message)),
+            Ok(message) => driver.hear_node(name.clone(), message, &mut gap_millis),
             Err(end) => {
                 driver.nodes.close(&name, end);
                 driver.note(Event::NodeDetached(name.clone()));
@@ -267,9 +268,9 @@ impl Handle {
         &self,
         mut incoming: impl Stream<Item = Result<Message, Status>> + Send + Unpin + 'static,
         mut closed: oneshot::Receiver<()>,
-        deliver: impl Fn(&mut Driver, Result<Message, Status>) + Send + Sync + 'static,
+        mut deliver: impl FnMut(&mut Driver, Result<Message, Status>) + Send + 'static,
     ) {
-        let (handle, deliver) = (self.clone(), Arc::new(deliver));
+        let handle = self.clone();
         tokio::spawn(async move {
             loop {
                 let message = tokio::select! {
@@ -277,18 +278,15 @@ impl Handle {
                     _ = &mut closed => return,
                     next = incoming.next() => next.unwrap_or_else(|| Err(Status::cancelled("the caller ended the stream"))),
                 };
-                let deliver = deliver.clone();
                 let delivered = handle.call(move |driver| {
                     let started = Instant::now();
                     deliver(driver, message);
-                    Ok(started.elapsed())
+                    Ok((deliver, started.elapsed()))
                 });
-                match delivered.await {
-                    Ok(cost) if cost >= COSTLY => {
-                        tokio::time::sleep((cost * REST_FACTOR).min(MAX_REST)).await
-                    }
-                    Ok(_) => {}
-                    Err(_) => return,
+                let Ok((returned, cost)) = delivered.await else { return };
+                deliver = returned;
+                if cost >= COSTLY {
+                    tokio::time::sleep((cost * REST_FACTOR).min(MAX_REST)).await;
                 }
             }
         });

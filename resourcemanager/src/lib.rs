@@ -15,6 +15,7 @@ mod driver;
 mod grpc;
 mod handle;
 mod links;
+mod pacing;
 #[doc(hidden)]
 pub mod queues;
 mod scheduler;

@@ -1,10 +1,11 @@
 //! The open streams of nodes or of masters: one for each peer, with a bounded queue towards it.
 
-use std::collections::HashMap;
 use std::hash::Hash;
 
 use tokio::sync::{mpsc, oneshot};
 use tonic::Status;
+
+use crate::scheduler::Map;
 
 /// A peer that falls this many messages behind is dropped. It reconnects, and is brought up to date.
 const BACKLOG: usize = 1024;
@@ -13,7 +14,15 @@ const BACKLOG: usize = 1024;
 #[derive(Clone, Copy, PartialEq)]
 pub struct LinkId(u64);
 
+/// A message that can sometimes wait, and go as part of the next.
+pub trait Holdable {
+    fn may_wait(&self) -> bool;
+    /// Takes in a message that has waited.
+    fn absorb(&mut self, earlier: Self);
+}
+
 struct Link<Message> {
+    held: Option<Message>,
     id: LinkId,
     outgoing: mpsc::Sender<Result<Message, Status>>,
     _open: oneshot::Sender<()>,
@@ -28,13 +37,13 @@ pub struct Opened<Message> {
 }
 
 pub struct Links<Peer, Message> {
-    links: HashMap<Peer, Link<Message>>,
+    links: Map<Peer, Link<Message>>,
     opened: u64,
 }
 
-impl<Peer: Eq + Hash, Message> Links<Peer, Message> {
+impl<Peer: Eq + Hash, Message: Holdable> Links<Peer, Message> {
     pub fn new() -> Self {
-        Self { links: HashMap::new(), opened: 0 }
+        Self { links: Map::default(), opened: 0 }
     }
 
     pub fn open(&mut self, peer: Peer) -> Opened<Message> {
@@ -43,7 +52,7 @@ impl<Peer: Eq + Hash, Message> Links<Peer, Message> {
         let id = LinkId(self.opened);
         let (sender, outgoing) = mpsc::channel(BACKLOG);
         let (open, closed) = oneshot::channel();
-        self.links.insert(peer, Link { id, outgoing: sender, _open: open });
+        self.links.insert(peer, Link { held: None, id, outgoing: sender, _open: open });
         Opened { id, outgoing, closed }
     }
 
@@ -51,13 +60,36 @@ impl<Peer: Eq + Hash, Message> Links<Peer, Message> {
         self.links.get(peer).is_some_and(|link| link.id == id)
     }
 
-    /// Returns false if this found the peer gone or too far behind, and so dropped its link.
+    /// These three return false if they found the peer gone or too far behind, and so dropped its link.
     pub fn send(&mut self, peer: &Peer, message: Message) -> bool {
-        let failed = self.links.get(peer).is_some_and(|link| link.outgoing.try_send(Ok(message)).is_err());
-        if failed {
-            self.links.remove(peer);
+        self.post(peer, message, |_| false)
+    }
+
+    pub fn send_or_hold(&mut self, peer: &Peer, message: Message) -> bool {
+        self.post(peer, message, Message::may_wait)
+    }
+
+    pub fn flush(&mut self, peer: &Peer) -> bool {
+        let held = self.links.get_mut(peer).and_then(|link| link.held.take());
+        held.is_none_or(|message| self.send(peer, message))
+    }
+
+    pub fn is_holding(&self, peer: &Peer) -> bool {
+        self.links.get(peer).is_some_and(|link| link.held.is_some())
+    }
+
+    fn post(&mut self, peer: &Peer, mut message: Message, may_wait: impl Fn(&Message) -> bool) -> bool {
+        let Some(link) = self.links.get_mut(peer) else { return true };
+        if let Some(earlier) = link.held.take() {
+            message.absorb(earlier);
         }
-        !failed
+        if may_wait(&message) {
+            link.held = Some(message);
+        } else if link.outgoing.try_send(Ok(message)).is_err() {
+            self.links.remove(peer);
+            return false;
+        }
+        true
     }
 
     pub fn close(&mut self, peer: &Peer, why: Status) {

@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use http_body_util::{BodyStream, StreamBody};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -23,6 +24,9 @@ use crate::Caller;
 const OPEN_CALLS: usize = 16_384;
 /// Each may hold a window of unread request. Ordinary clients make one call at a time.
 const WAITING_CALLS: usize = 2048;
+/// With this many waiting, each turn starts with a pause: 50 listings a second, and 200 other calls.
+const BACKLOG_OF_A_FLOOD: usize = 128;
+const FLOOD_PAUSE: Duration = Duration::from_millis(20);
 const UNREAD_BYTES: usize = 32 << 20;
 
 /// One caller's share.
@@ -30,9 +34,10 @@ struct Allowance {
     open: Arc<Semaphore>,
     waiting: Semaphore,
     unread_bytes: Arc<Semaphore>,
-    /// Three lanes, so that slow uploads or writes never keep their own user from looking or killing.
+    /// Lanes, so that slow uploads or writes never keep their own user from looking or killing.
     uploads: Semaphore,
     writes: Semaphore,
+    listings: Semaphore,
     other_calls: Semaphore,
 }
 
@@ -45,6 +50,7 @@ impl Allowance {
             uploads: Semaphore::new(8),
             // They wait for the disk, and those that wait together share one sync.
             writes: Semaphore::new(32),
+            listings: Semaphore::new(1),
             other_calls: Semaphore::new(4),
         }
     }
@@ -53,6 +59,7 @@ impl Allowance {
         match path.rsplit('/').next() {
             Some("Upload") => &self.uploads,
             Some("Submit" | "Kill") => &self.writes,
+            Some(method) if method.starts_with("List") => &self.listings,
             _ => &self.other_calls,
         }
     }
@@ -153,6 +160,9 @@ where
             };
             let _turn = allowance.lane(request.uri().path()).acquire().await;
             drop(waiting);
+            if allowance.waiting.available_permits() < WAITING_CALLS - BACKLOG_OF_A_FLOOD {
+                tokio::time::sleep(FLOOD_PAUSE).await;
+            }
             let answer = service.call(request).await?;
             Ok(answer.map(|body| charged(body, OpenCall { allowance: allowance.clone(), _open })))
         })

@@ -243,6 +243,9 @@ impl Lifecycle {
         if let (Some(welcome), Some(session)) = (&orders.welcome, &mut self.session) {
             session.welcome(welcome);
         }
+        if let (Some(millis), Some(session)) = (orders.report_gap_millis, &mut self.session) {
+            session.gap = Duration::from_millis(millis.into());
+        }
         for id in orders.forget {
             self.unacknowledged.remove(&id);
         }

@@ -33,6 +33,8 @@ pub struct Session {
     terms: Option<Terms>,
     reported: Condition,
     last_report: Duration,
+    /// What a busy ResourceManager asks for between two reports of containers.
+    pub gap: Duration,
     pub started: Vec<ContainerId>,
     pub completed: VecDeque<ContainerId>,
     pub cleaned: Vec<ApplicationId>,
@@ -50,6 +52,7 @@ impl Session {
             terms: None,
             reported: Condition::default(),
             last_report: Duration::ZERO,
+            gap: Duration::ZERO,
             started: Vec::new(),
             completed,
             cleaned: Vec::new(),
@@ -68,12 +71,19 @@ impl Session {
     }
 
     pub fn next_report(&self, condition: &Condition) -> Option<Duration> {
-        let has_news = !self.completed.is_empty() || !self.cleaned.is_empty() || *condition != self.reported;
-        if self.registration.is_some() || has_news {
+        if self.registration.is_some() || !self.cleaned.is_empty() || *condition != self.reported {
+            return Some(Duration::ZERO);
+        }
+        if !self.completed.is_empty() && self.gap.is_zero() {
             return Some(Duration::ZERO);
         }
         let heartbeat = self.terms?.heartbeat;
-        Some(self.last_report + if self.started.is_empty() { heartbeat } else { heartbeat.min(START_DELAY) })
+        let wait = match (self.completed.is_empty(), self.started.is_empty()) {
+            (false, _) => self.gap,
+            (true, false) => self.gap.max(START_DELAY),
+            (true, true) => heartbeat,
+        };
+        Some(self.last_report + wait.min(heartbeat))
     }
 
     pub fn take_report(

@@ -104,6 +104,19 @@ fn a_container_starts_once_however_often_it_is_asked() {
 }
 
 #[test]
+fn completions_keep_the_gap_that_a_busy_resourcemanager_asks_for_until_the_stream_ends() {
+    let mut node = Node::registered();
+    node.order(ToNode { report_gap_millis: Some(250), ..ToNode::default() });
+    node.run(id(2));
+    node.on(Event::Exited(exit(id(2), 0)));
+    assert_eq!(node.core.next_report(), Some(SECOND / 4));
+    node.register(1);
+    node.run(id(3));
+    node.on(Event::Exited(exit(id(3), 0)));
+    assert_eq!(node.core.next_report(), Some(Duration::ZERO));
+}
+
+#[test]
 fn each_stream_hears_of_origins_and_once_of_each_publisher() {
     let mut node = Node::registered();
     let origin = Some(Origin { priority: 2, request_id: -7, gang: 5 });
