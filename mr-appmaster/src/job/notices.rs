@@ -56,6 +56,9 @@ impl Job {
     pub(super) fn tell(&mut self, is_ready: &dyn Fn(&Untold) -> bool, stderr: &str) {
         let ready: Vec<_> = self.untold.extract_if(.., |untold| is_ready(untold)).collect();
         for Untold { text, sequel, .. } in ready {
+            // A worker quotes its script's stderr itself, under the same heading and without earlier tasks'.
+            let heading = stderr.lines().find(|line| !line.is_empty());
+            let stderr = if text.lines().any(|line| Some(line) == heading) { "" } else { stderr };
             match sequel {
                 Sequel::Retry => self.reporting.insist(format!("{text}{stderr}\nTrying again.")),
                 Sequel::JobFails(preface) => {
