@@ -24,6 +24,7 @@ pub fn find(option: Option<&Path>) -> Option<Cluster> {
     };
     let (config_path, why) = (option.map(|path| (path.into(), "named by --config")))
         .or_else(|| Some((path_variable("RYARN_CONFIG")?, "named by RYARN_CONFIG")))
+        .or_else(|| Some((present(path_variable("HADOOP_HOME")?.join("etc"))?, "remembered by HADOOP_HOME")))
         .or_else(|| Some((present(user_folder("XDG_CONFIG_HOME", ".config")?)?, "your default")))
         .or_else(|| Some((present("/etc".into())?, "this machine's default")))?;
     let description = format!("the cluster of {} ({why})", config_path.display());

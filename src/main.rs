@@ -14,6 +14,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use ryarn_client::{Cluster, Error, commands, note};
+use ryarn_hadoop_compat::commands::{self as hadoop, Answer, home};
 
 use crate::embedded::Embedded;
 
@@ -28,8 +29,8 @@ use crate::embedded::Embedded;
 struct Arguments {
     /// The cluster's client.toml, or a daemon's own file
     ///
-    /// Without it, a client uses $RYARN_CONFIG, then ryarn/client.toml in your config folder, then
-    /// /etc/ryarn/client.toml.
+    /// Without it, a client uses $RYARN_CONFIG, then the cluster that $HADOOP_HOME remembers, then
+    /// ryarn/client.toml in your config folder, then /etc/ryarn/client.toml.
     #[arg(long, global = true, value_name = "FILE")]
     config: Option<PathBuf>,
     #[command(subcommand)]
@@ -48,6 +49,8 @@ enum Command {
     /// List, add, drain or revoke nodes
     #[command(subcommand)]
     Node(NodeCommand),
+    /// Write a folder with the `hadoop`, `mapred` and `yarn` commands, for mrjob and existing scripts
+    HadoopHome(home::Options),
     /// Write the keys and configuration files of a new cluster
     Init(init::Options),
     /// Run all the daemons of a folder that `init` wrote, in the foreground
@@ -79,6 +82,10 @@ fn main() -> ExitCode {
         Some("mr-cleanup") => return ryarn_mr_appmaster::cleanup_main(),
         Some("mr-worker") => return ryarn_mapreduce::cli::worker(),
         Some(ryarn_client::run::MASTER_COMMAND) => ryarn_client::run::master_main(),
+        Some(hadoop::SUBCOMMAND) => match hadoop::run(&arguments[2..], discovery::require(None)) {
+            Answer::Exit(code) => Ok(code),
+            Answer::Job(job) => on_a_cluster(None, |cluster| job.run(cluster)),
+        },
         Some(embedded::SUBCOMMAND) => embedded::serve(),
         _ => run(Arguments::parse_from(arguments)),
     };
@@ -97,6 +104,9 @@ fn run(Arguments { config, command }: Arguments) -> Result<ExitCode, Error> {
             commands::run(commands::Command::Node(command), &discovery::require(config)?)
         }
         Command::Node(NodeCommand::Add(options)) => add_node::run(&options, &discovery::require(config)?),
+        Command::HadoopHome(options) => {
+            home::write(&options, discovery::find(config)).map(|()| ExitCode::SUCCESS).map_err(refused)
+        }
         Command::Init(options) => init::run(&options).map_err(refused),
         Command::Up { dir } => daemons::up(&dir),
         Command::Resourcemanager => daemons::resourcemanager(own_file(config, layout::RESOURCEMANAGER_FILE)?),

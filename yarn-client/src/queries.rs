@@ -1,6 +1,8 @@
-//! Looking at a cluster's applications and nodes.
+//! Looking at a cluster's applications and nodes, and moving applications.
 
-use ryarn_proto::{Application, ApplicationId, ApplicationState, Empty, ListApplicationsRequest, Node};
+use ryarn_proto::{
+    Application, ApplicationId, ApplicationState, Empty, ListApplicationsRequest, MoveRequest, Node,
+};
 
 use crate::{Client, Error};
 
@@ -27,6 +29,14 @@ impl Client {
             }
             request.after = page.next;
         }
+    }
+
+    /// Moves an application, with its containers, to another queue.
+    pub async fn move_to(&self, id: ApplicationId, queue: &str) -> Result<(), Error> {
+        let request = MoveRequest { id: Some(id), queue: queue.into() };
+        self.call(request, |mut service, request| async move { service.r#move(request).await })
+            .await
+            .map(drop)
     }
 
     /// The nodes, in any state.

@@ -21,8 +21,10 @@ mod spec;
 mod splits;
 mod stage;
 mod tasks;
+mod text;
 
 pub use command::run;
 pub(crate) use tasks::job;
+pub use text::read_as_text;
 
 pub use crate::client::Event;

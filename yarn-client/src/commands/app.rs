@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use clap::Subcommand;
-use ryarn_proto::{Application, ApplicationId, ApplicationState, MoveRequest};
+use ryarn_proto::{Application, ApplicationId, ApplicationState};
 use serde_json::{Value, json};
 
 use super::{Format, resources_json, table};
@@ -73,8 +73,7 @@ pub(super) async fn run(client: &Client, command: AppCommand) -> Result<(), Erro
             succeeded(application).map(drop)
         }
         AppCommand::Move { target: Target { app, format }, queue } => {
-            let request = MoveRequest { id: Some(app), queue };
-            client.call(request, |mut service, request| async move { service.r#move(request).await }).await?;
+            client.move_to(app, &queue).await?;
             let application = client.application(app).await?;
             format.print(full_json(&application), format!("{app} is in the queue {}", application.queue))
         }

@@ -14,7 +14,7 @@ mod read;
 mod writable;
 mod write;
 
-pub(super) use read::{Header, read};
+pub(super) use read::{Header, read, read_whole};
 pub(super) use writable::Writable;
 pub(super) use write::{Record, Writer};
 

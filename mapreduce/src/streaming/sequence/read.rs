@@ -3,7 +3,7 @@
 use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use ryarn_storage::{Location, Reader, Version};
+use ryarn_storage::{Location, Reader, Status, Version};
 
 use super::writable::{read_array, read_i32, read_variable};
 use super::{Mark, SYNC_ESCAPE, VERSION, Writable};
@@ -99,6 +99,23 @@ pub(in crate::streaming) fn read(input: MapInput, in_hex: bool, take: &mut Take)
         reader.input.file.get_ref().check_unchanged().map_err(|error| unreadable(0, error.into()))?;
         input.task.count(MAP_INPUT_RECORDS, records);
         input.task.count(BYTES_READ, piece.length);
+    }
+    Ok(())
+}
+
+/// Gives `take` each key and value of a file, as text, while it returns true.
+pub(in crate::streaming) fn read_whole(
+    file: &Status,
+    take: &mut dyn FnMut(&[u8], &[u8]) -> bool,
+) -> Result<()> {
+    const LONGEST_RECORD: usize = 1 << 30;
+    let piece = Piece { length: file.version.length, ..Piece::default() };
+    let mut reader = SplitReader::open(&file.location, file.version, &piece, LONGEST_RECORD)?;
+    let (key_class, value_class) = (reader.header.key, reader.header.value);
+    let (mut key_text, mut value_text) = (Vec::new(), Vec::new());
+    while let Some((key, value)) = reader.next()?
+        && take(key_class.text(key, true, &mut key_text)?, value_class.text(value, true, &mut value_text)?)
+    {
     }
     Ok(())
 }

@@ -1,0 +1,234 @@
+//! `ryarn hadoop-home`: a folder that stands in for a Hadoop installation.
+
+use std::fs::{self, OpenOptions};
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use ryarn_client::{Cluster, note};
+use ryarn_storage::{Storage, failed_to, read_configuration};
+
+use super::{PROGRAMS, SUBCOMMAND};
+use crate::HADOOP_VERSION;
+
+const CONFIGURATION: &str = "etc/hadoop";
+const CORE_SITE: &str = "core-site.xml";
+const OTHER_SITE_FILES: [&str; 3] = ["hdfs-site.xml", "mapred-site.xml", "yarn-site.xml"];
+/// A link to the `client.toml` of the home's cluster, where clients look for one.
+const CLUSTER_LINK: &str = "etc/ryarn/client.toml";
+const DATA: &str = "data";
+const DEFAULT_FS: &str = "fs.defaultFS";
+
+/// The arguments of `ryarn hadoop-home`.
+#[derive(clap::Args)]
+pub struct Options {
+    /// The folder to write
+    dir: PathBuf,
+    /// What hdfs:///path, and a path without a scheme, refer to: a URL or a folder
+    ///
+    /// Without it, the home uses fs.defaultFS of the $HADOOP_CONF_DIR in force, or else DIR/data.
+    #[arg(long, value_name = "URL")]
+    default_fs: Option<String>,
+}
+
+struct File {
+    path: PathBuf,
+    text: String,
+    mode: u32,
+    /// The user may have edited it, and that version is as good.
+    may_differ: bool,
+}
+
+/// Writes what the home lacks, and replaces nothing. `cluster` is the one in force.
+pub fn write(options: &Options, cluster: Option<Cluster>) -> Result<()> {
+    let home = absolute(&options.dir)?;
+    ensure!(!home.contains(':'), "{home} has a colon, so it cannot be on a PATH; choose another folder");
+    let configuration = Path::new(&home).join(CONFIGURATION);
+    let site = site_in_force()?.filter(|site| !is_same(site.as_ref(), &configuration));
+    let default_fs = match &options.default_fs {
+        Some(url) if url.contains(":/") => Some(url.clone()),
+        Some(folder) => Some(format!("file://{}", absolute(folder.as_ref())?)),
+        None if site.as_deref().map(has_default_fs).transpose()? == Some(true) => None,
+        None => Some(format!("file://{home}/{DATA}")),
+    };
+    if let Some(url) = &default_fs {
+        let is_literal = !url.contains("${") && !url.contains(char::is_control) && url.trim() == url;
+        ensure!(
+            is_literal,
+            "{url:?} would not survive in {CORE_SITE}; choose another folder with --default-fs"
+        );
+        Storage::from_environment([(DEFAULT_FS, url)]).locate("hdfs:///")?;
+    }
+
+    let mut files = programs(&home)?;
+    for name in [CORE_SITE].into_iter().chain(OTHER_SITE_FILES) {
+        let included =
+            site.as_ref().map(|site| format!("{site}/{name}")).filter(|file| Path::new(file).exists());
+        let text = site_file(included.as_deref(), default_fs.as_deref().filter(|_| name == CORE_SITE));
+        let may_differ = name != CORE_SITE || options.default_fs.is_none();
+        files.push(File { path: configuration.join(name), text, mode: 0o644, may_differ });
+    }
+    let link = Path::new(&home).join(CLUSTER_LINK);
+    let cluster = cluster.map(|Cluster { config_path, .. }| {
+        config_path.canonicalize().map_err(failed_to("read", &config_path))
+    });
+    let cluster = cluster.transpose()?.filter(|cluster| !is_same(cluster, &link));
+    let conflicts = files.iter().filter(|file| file.conflicts()).map(|file| &file.path);
+    if let Some(path) = conflicts.chain(cluster.as_ref().and(Some(&link)).filter(|link| exists(link))).next()
+    {
+        bail!(
+            "{} exists and is not what ryarn would write; remove it, or choose another folder",
+            path.display()
+        );
+    }
+
+    files.iter().filter(|file| !exists(&file.path)).try_for_each(File::create)?;
+    if let Some(cluster) = cluster {
+        make_parent(&link)?;
+        std::os::unix::fs::symlink(cluster, &link).map_err(failed_to("create", &link))?;
+    }
+    prepare_and_describe(&home, &configuration)
+}
+
+impl File {
+    fn conflicts(&self) -> bool {
+        exists(&self.path)
+            && !self.may_differ
+            && fs::read(&self.path).ok().as_deref() != Some(self.text.as_bytes())
+    }
+
+    fn create(&self) -> Result<()> {
+        make_parent(&self.path)?;
+        let file = OpenOptions::new().write(true).create_new(true).mode(self.mode).open(&self.path);
+        Ok(file
+            .and_then(|mut file| file.write_all(self.text.as_bytes()))
+            .map_err(failed_to("write", &self.path))?)
+    }
+}
+
+fn exists(path: &Path) -> bool {
+    path.symlink_metadata().is_ok()
+}
+
+fn is_same(one: &Path, other: &Path) -> bool {
+    one.canonicalize().is_ok_and(|one| other.canonicalize().is_ok_and(|other| one == other))
+}
+
+fn make_parent(file: &Path) -> Result<()> {
+    let folder = file.parent().unwrap_or(file);
+    Ok(fs::create_dir_all(folder).map_err(failed_to("create", folder))?)
+}
+
+fn absolute(path: &Path) -> Result<String> {
+    let absolute: PathBuf = std::path::absolute(path).map_err(failed_to("use", path))?.components().collect();
+    absolute
+        .to_str()
+        .map(String::from)
+        .with_context(|| format!("{absolute:?} is not UTF-8; choose another path"))
+}
+
+/// The configuration in force.
+pub(super) fn site_folder() -> Option<PathBuf> {
+    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let in_home = || Some(variable("HADOOP_HOME")?.join(CONFIGURATION)).filter(|folder| folder.exists());
+    variable("HADOOP_CONF_DIR").or_else(in_home)
+}
+
+fn site_in_force() -> Result<Option<String>> {
+    let Some(site) = site_folder() else { return Ok(None) };
+    site.metadata().map_err(failed_to("read HADOOP_CONF_DIR,", &site))?;
+    absolute(&site).map(Some)
+}
+
+/// Hadoop's own default, `file:///`, does not count.
+fn has_default_fs(site: &str) -> Result<bool> {
+    let file = Path::new(site).join(CORE_SITE);
+    let keys = if file.exists() { read_configuration(&file)? } else { Default::default() };
+    let url = keys.get(DEFAULT_FS).or(keys.get("fs.default.name"));
+    Ok(url.is_some_and(|url| !matches!(url.trim_end_matches('/'), "" | "file:")))
+}
+
+/// The commands, `env.sh`, and the jar that tools look for.
+fn programs(home: &str) -> Result<Vec<File>> {
+    let ryarn = absolute(&std::env::current_exe()?)?;
+    let (quoted_home, quoted_ryarn) = (quote(home), quote(&ryarn));
+    let file =
+        |name: &str, text, mode| File { path: Path::new(home).join(name), text, mode, may_differ: false };
+    let launcher = |program: &str| {
+        let script = format!(
+            r#"#!/bin/sh
+# Hadoop's `{program}` command, answered by ryarn. It needs nothing of env.sh, so tasks can run it too.
+export HADOOP_HOME={quoted_home}
+ryarn={quoted_ryarn}
+[ -x "$ryarn" ] || ryarn=ryarn
+if [ "$1" = --config ] && [ $# -ge 2 ]; then HADOOP_CONF_DIR=$2; shift 2; fi
+# Tools read the output from a pseudo-terminal, so it must be plain there too.
+export HADOOP_CONF_DIR="${{HADOOP_CONF_DIR:-$HADOOP_HOME/{CONFIGURATION}}}" TERM=dumb
+exec "$ryarn" {SUBCOMMAND} {program} "$@"
+"#
+        );
+        file(&format!("bin/{program}"), script, 0o755)
+    };
+    let environment = format!(
+        r#"# Source this file, and Hadoop's commands and the tools that call them use ryarn.
+export HADOOP_HOME={quoted_home}
+export HADOOP_CONF_DIR="$HADOOP_HOME/{CONFIGURATION}"
+# Tools look there first.
+unset HADOOP_PREFIX
+case "$PATH:" in "$HADOOP_HOME/bin:"*) ;; *) export PATH="$HADOOP_HOME/bin${{PATH:+:$PATH}}" ;; esac
+"#
+    );
+    let jar = format!("share/hadoop/tools/lib/hadoop-streaming-{HADOOP_VERSION}.jar");
+    let placeholder = "ryarn has Hadoop Streaming built in. This file is for tools that look for its jar.\n";
+    let others = [
+        file("env.sh", environment, 0o644),
+        File { may_differ: true, ..file(&jar, placeholder.into(), 0o644) },
+    ];
+    Ok(PROGRAMS.into_iter().map(launcher).chain(others).collect())
+}
+
+/// One word for a shell, whatever is in it.
+fn quote(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
+
+/// The site's file is included rather than copied: it may hold secrets, and it may change.
+fn site_file(included: Option<&str>, default_fs: Option<&str>) -> String {
+    let escape = |text: &str| {
+        text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
+    };
+    let mut text = String::from("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<configuration>\n");
+    if let Some(file) = included.map(escape) {
+        text += &format!("  <include xmlns=\"http://www.w3.org/2001/XInclude\" href=\"{file}\"/>\n");
+    }
+    if let Some(url) = default_fs.map(escape) {
+        text += &format!(
+            "  <property>\n    <name>{DEFAULT_FS}</name>\n    <value>{url}</value>\n  </property>\n"
+        );
+    }
+    text + "</configuration>\n"
+}
+
+/// Goes by what the files say now, since some may be the user's.
+fn prepare_and_describe(home: &str, configuration: &Path) -> Result<()> {
+    let keys = read_configuration(&configuration.join(CORE_SITE))?;
+    let storage = Storage::from_environment(keys);
+    let default_fs =
+        storage.setting(DEFAULT_FS)?.or(storage.setting("fs.default.name")?).unwrap_or("file:///".into());
+    let is_local = default_fs.to_lowercase().starts_with("file:");
+    if is_local {
+        // Where relative paths lead.
+        storage.locate_as_hadoop(".")?.make_folders()?;
+    }
+    let cluster = Path::new(home).join(CLUSTER_LINK).canonicalize().ok();
+    let sharing = if is_local && cluster.is_some() { ", which every node must see" } else { "" };
+    let cluster = cluster.map_or("the cluster that is configured then, or an embedded one".into(), |file| {
+        format!("the cluster of {}", file.display())
+    });
+    note(&format!(
+        "Jobs will run on {cluster}.\nhdfs:/// is {default_fs}{sharing}.\nTo use this home:\n  . {}",
+        quote(&format!("{home}/env.sh"))
+    ));
+    Ok(())
+}

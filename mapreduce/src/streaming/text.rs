@@ -1,0 +1,43 @@
+//! Showing a job's files to people.
+
+use std::io::{BufRead, BufReader, Read};
+
+use anyhow::Result;
+use ryarn_storage::Status;
+
+use super::sequence;
+use crate::input::Packing;
+
+const READ_BYTES: usize = 128 << 10;
+
+/// Gives `take` a file's content, piece by piece while it returns true: without its compression, and with a
+/// SequenceFile's records as lines.
+pub fn read_as_text(file: &Status, take: &mut dyn FnMut(&[u8]) -> bool) -> Result<()> {
+    let mut stored =
+        BufReader::with_capacity(READ_BYTES, file.location.open_version(file.version, 0..u64::MAX)?);
+    let mut head = Vec::new();
+    stored.by_ref().take(512).read_to_end(&mut head)?;
+    let content = head.chain(stored);
+    let mut text: Box<dyn BufRead> = match head[..] {
+        [] => return Ok(()),
+        [b'S', b'E', b'Q', ..b'\t', ..] => {
+            drop(content);
+            return sequence::read_whole(file, &mut |key, value| {
+                [key, b"\t", value, b"\n"].into_iter().all(&mut *take)
+            });
+        }
+        _ => match Packing::of(Some(file.location.path()), &head, true)? {
+            Packing::Compressed(codec) => {
+                Box::new(BufReader::with_capacity(READ_BYTES, codec.decoder(content)?))
+            }
+            _ => Box::new(content),
+        },
+    };
+    while let piece @ [_, ..] = text.fill_buf()?
+        && take(piece)
+    {
+        let length = piece.len();
+        text.consume(length);
+    }
+    Ok(())
+}
