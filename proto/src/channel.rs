@@ -70,6 +70,25 @@ fn install_cryptography() {
 /// Opens a channel to the server at `address` (`host:port`) whose certificate `ca_certificate` issued to
 /// `name`. It connects at the first call, which fails with UNAVAILABLE if it cannot. Needs a tokio runtime.
 pub fn open(address: &str, name: &str, ca_certificate: &str, token: &str) -> Result<Channel, Status> {
+    connect(address, name, ca_certificate)?.with_token(token)
+}
+
+/// What channels with different tokens can share, to save a handshake.
+pub struct Connection(tonic::transport::Channel);
+
+impl Connection {
+    /// A channel on this connection.
+    pub fn with_token(&self, token: &str) -> Result<Channel, Status> {
+        let mut bearer: AsciiMetadataValue = format!("Bearer {token}")
+            .parse()
+            .map_err(|_| Status::invalid_argument("the token is malformed"))?;
+        bearer.set_sensitive(true);
+        Ok(InterceptedService::new(self.0.clone(), Credentials(bearer)))
+    }
+}
+
+/// Like [`open`], but leaves the token for later.
+pub fn connect(address: &str, name: &str, ca_certificate: &str) -> Result<Connection, Status> {
     install_cryptography();
     let invalid = |what: &str| Status::invalid_argument(format!("the {what} for {address:?} is malformed"));
     let tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(ca_certificate)).domain_name(name);
@@ -86,9 +105,7 @@ pub fn open(address: &str, name: &str, ca_certificate: &str, token: &str) -> Res
         .initial_connection_window_size(CONNECTION_WINDOW)
         .max_frame_size(FRAME_SIZE)
         .connect_lazy();
-    let mut bearer: AsciiMetadataValue = format!("Bearer {token}").parse().map_err(|_| invalid("token"))?;
-    bearer.set_sensitive(true);
-    Ok(InterceptedService::new(channel, Credentials(bearer)))
+    Ok(Connection(channel))
 }
 
 impl NodeAccess {

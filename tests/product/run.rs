@@ -111,6 +111,8 @@ fn what_cannot_run_is_refused_before_any_work() {
     for (arguments, words) in [
         ("--memory 100g true", "no node"),
         ("--gpus 1 true", "gpu"),
+        ("--label ssd true", "ssd"),
+        ("--queue nowhere true", "nowhere"),
         ("--gang -n 3 true", "a gang of 3 can never start"),
         ("--gang -n 2 --per-node 1 true", "--per-node"),
         ("--memory 512 true", "give a unit"),
@@ -143,6 +145,8 @@ fn failures_are_retried_and_explained() {
         one_bad.exits(1).says("1 of 3 copies failed; first, rank 1 failed on node-1: exited with code 7");
     assert_eq!(sorted_lines(&one_bad), ["0", "1", "1", "2"]);
 
+    let stderr = run(&sandbox, "", "echo its last words >&2; exit 1").exits(1).stderr;
+    assert_eq!(stderr.matches("its last words").count(), 1, "{stderr}");
     sandbox.run(&["run", "no-such-program"]).exits(1).says("the node's PATH");
     run(&sandbox, "--memory 20m", "(head -c 200M /dev/zero; sleep 600) | tail").exits(1).says("--memory 40m");
     sandbox.write("torn.zip", "not a zip");
@@ -181,12 +185,51 @@ fn the_copies_of_a_client_that_is_killed_outright_end_too() {
 }
 
 #[test]
+fn copies_go_where_their_labels_and_resources_are() {
+    let mut sandbox = cluster(3);
+    for node in ["node-2", "node-3"] {
+        sandbox.configure(node, "labels", vec!["ssd"]);
+    }
+    sandbox.configure("node-3", "gpus", 2);
+    sandbox.configure("node-1", "resources", toml::toml! { fpga = 1 });
+    sandbox.start_cluster();
+    let together = |options: &str, name: &str| {
+        let script = format!(
+            "echo $RYARN_NODE $CUDA_VISIBLE_DEVICES; touch $HERE/{name}-$RYARN_RANK
+            until test $(ls $HERE/{name}-* | wc -l) = $RYARN_SIZE; do sleep 0.05; done"
+        );
+        sorted_lines(&run(&sandbox, options, &script).succeeds()).join(", ")
+    };
+    assert_eq!(together("-n 2 --label ssd --per-node 1", "spread"), "node-2, node-3");
+    assert_eq!(together("-n 2 --gpus 1", "gpus"), "node-3 0, node-3 1");
+    assert_eq!(together("--resource fpga=1", "fpga"), "node-1");
+}
+
+#[test]
+fn a_detached_run_repeats_no_finished_copy_after_its_master_dies() {
+    let sandbox = running_cluster(1);
+    let script = "echo $$ >> $HERE/pid-$RYARN_RANK
+        test $RYARN_RANK != 0 || until test -e $HERE/end; do sleep 0.05; done";
+    let id = run(&sandbox, "-n 3 --detach", script).succeeds().stdout.trim().to_owned();
+    service(&sandbox, 0, 1);
+    wait_until("two to be done", || status(&sandbox, &id)["counters"]["Copies"]["Succeeded"] == 2);
+    kill(master_process(&id), Signal::SIGKILL).unwrap();
+    wait_until("a second master", || {
+        let now = status(&sandbox, &id);
+        now["attempt"] == 2 && now["state"] == "RUNNING"
+    });
+    sandbox.write("end", "");
+    assert_eq!(sandbox.run(&["app", "wait", &id, "--json"]).json()["counters"]["Copies"]["Succeeded"], 3);
+    assert_eq!([0, 1, 2].map(|rank| sandbox.read(&format!("pid-{rank}")).lines().count()), [1; 3]);
+}
+
+#[test]
 fn a_run_says_why_it_waits() {
     let sandbox = running_cluster(1);
     let hog = start(&sandbox, "--vcores 2", SERVICE);
     service(&sandbox, 0, 1);
     let second = start(&sandbox, "", "echo at last");
-    wait_until("an explanation", || second.stderr().contains("waiting for"));
+    wait_until("an explanation", || second.stderr().contains("waiting"));
     drop(hog);
     assert_eq!(second.finish().succeeds().stdout, "at last\n");
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use ryarn_proto::channel::{self, Channel};
+use ryarn_proto::channel::{self, Channel, Connection};
 use ryarn_proto::client_service_client::ClientServiceClient;
 use ryarn_proto::config::{self, ClientConfig};
 use ryarn_proto::{ApplicationId, NewApplicationRequest, Submission, required};
@@ -25,6 +25,7 @@ const MAX_RESTARTS: u32 = 3;
 /// One user's connection to a cluster.
 pub struct Client {
     service: ClientServiceClient<Channel>,
+    connection: Connection,
     pub(crate) config: ClientConfig,
     config_path: PathBuf,
     has_answered: AtomicBool,
@@ -32,27 +33,27 @@ pub struct Client {
 }
 
 /// Reads a `client.toml`, and opens a channel to the ResourceManager that it names.
-pub(crate) fn open_resourcemanager(config_path: &Path) -> Result<(ClientConfig, Channel), Error> {
+pub(crate) fn open_resourcemanager(config_path: &Path) -> Result<(ClientConfig, Connection, Channel), Error> {
     let config: ClientConfig =
         config::load(config_path).map_err(|error| Error::Refused(error.to_string()))?;
-    let channel = open_channel(&config).map_err(|status| {
+    let unusable = |status: Status| {
         Error::Refused(format!("cannot use {}: {}", config_path.display(), status.message()))
-    })?;
-    Ok((config, channel))
-}
-
-pub(crate) fn open_channel(config: &ClientConfig) -> Result<Channel, Status> {
-    let ClientConfig { resourcemanager, token, ca_certificate } = config;
-    channel::open(resourcemanager, channel::RESOURCEMANAGER_NAME, ca_certificate, token)
+    };
+    let ClientConfig { resourcemanager, token, ca_certificate } = &config;
+    let connection =
+        channel::connect(resourcemanager, channel::RESOURCEMANAGER_NAME, ca_certificate).map_err(unusable)?;
+    let channel = connection.with_token(token).map_err(unusable)?;
+    Ok((config, connection, channel))
 }
 
 impl Client {
     /// Reads a `client.toml`. The first call connects. Needs a tokio runtime.
     pub fn open(config_path: &Path) -> Result<Self, Error> {
-        let (config, channel) = open_resourcemanager(config_path)?;
+        let (config, connection, channel) = open_resourcemanager(config_path)?;
         let service = ClientServiceClient::new(channel);
         Ok(Self {
             service,
+            connection,
             config,
             config_path: config_path.into(),
             has_answered: AtomicBool::new(false),
@@ -118,8 +119,8 @@ impl Client {
         let answer = self
             .call(submission, |mut service, request| async move { service.submit(request).await })
             .await?;
-        let config = ClientConfig { token: answer.master_token, ..self.config.clone() };
-        Master::register_outside(config, !self.patience.is_zero()).await
+        let channel = self.connection.with_token(&answer.master_token)?;
+        Master::attach(channel, self.config.ca_certificate.clone(), !self.patience.is_zero()).await
     }
 
     /// Starts to end an application. It has no effect on one that is already publishing its result.

@@ -29,7 +29,6 @@ use std::path::Path;
 use std::time::Duration;
 
 use ryarn_proto::channel::Channel;
-use ryarn_proto::config::ClientConfig;
 use ryarn_proto::container_env::{MASTER_SECRET, SECRETS_DIR};
 use ryarn_proto::container_service_client::ContainerServiceClient;
 use ryarn_proto::{
@@ -42,7 +41,7 @@ use self::ledger::Ledger;
 use self::link::{Link, Service};
 use self::nodes::Nodes;
 use crate::Error;
-use crate::client::{open_channel, open_resourcemanager};
+use crate::client::open_resourcemanager;
 use crate::retry::until_answered;
 
 /// How long a master waits for the ResourceManager to come back.
@@ -89,17 +88,17 @@ impl Master {
         let secrets = std::env::var_os(SECRETS_DIR).ok_or_else(|| {
             Error::Refused(format!("${SECRETS_DIR} is not set; a master runs only in a cluster's container"))
         })?;
-        let (config, channel) = open_resourcemanager(&Path::new(&secrets).join(MASTER_SECRET))?;
-        Self::attach(config, channel, PATIENCE).await
+        let (config, _, channel) = open_resourcemanager(&Path::new(&secrets).join(MASTER_SECRET))?;
+        Self::attach(channel, config.ca_certificate, true).await
     }
 
-    /// `config` holds a master's token. An impatient master does not wait for a lost ResourceManager.
-    pub(crate) async fn register_outside(config: ClientConfig, is_patient: bool) -> Result<Self, Error> {
-        let channel = open_channel(&config)?;
-        Self::attach(config, channel, if is_patient { PATIENCE } else { Duration::ZERO }).await
-    }
-
-    async fn attach(config: ClientConfig, channel: Channel, patience: Duration) -> Result<Self, Error> {
+    /// An impatient master does not wait for a ResourceManager that it has lost.
+    pub(crate) async fn attach(
+        channel: Channel,
+        ca_certificate: String,
+        is_patient: bool,
+    ) -> Result<Self, Error> {
+        let patience = if is_patient { PATIENCE } else { Duration::ZERO };
         let service = Service::new(channel);
         let (stream, mut first) = link::attach(service.clone(), patience).await?;
         let registered = required(first.registered.as_mut(), "registered")?;
@@ -117,7 +116,7 @@ impl Master {
             kept,
             checkpoint,
             patience,
-            nodes: Nodes::new(config.ca_certificate),
+            nodes: Nodes::new(ca_certificate),
             starts: JoinSet::new(),
         })
     }
