@@ -77,7 +77,7 @@ class Ryarn:
     @contextmanager
     def _daemon(self, folder: Path, command: str, *args: Argument) -> Iterator[Daemon]:
         log = folder.parent / f"ryarn-{command}.log"
-        with process.daemon([self.executable, command, *args], log, self._env()) as daemon:
+        with process.daemon([self.executable, command, *args], log, self.environment()) as daemon:
             yield daemon
 
     def _running_nodes(self) -> int | None:
@@ -88,9 +88,9 @@ class Ryarn:
         return sum(node["state"] == "RUNNING" for node in json.loads(listing.stdout))
 
     def _run(self, *args: Argument, check: bool = True) -> Finished:
-        return process.run([self.executable, *args], env=self._env(), check=check)
+        return process.run([self.executable, *args], env=self.environment(), check=check)
 
-    def _env(self) -> dict[str, str]:
+    def environment(self) -> dict[str, str]:
         env = {name: value for name, value in os.environ.items() if name != "RYARN_CONFIG"}
         env["XDG_CONFIG_HOME"] = str(ROOT / "no-config")
         if self.config:

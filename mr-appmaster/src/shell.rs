@@ -1,7 +1,6 @@
 //! The master's I/O: it feeds the job its events, carries out the effects, and commits.
 
 use std::io;
-use std::os::unix::ffi::OsStringExt;
 use std::sync::Arc;
 
 use prost::Message;
@@ -90,10 +89,11 @@ async fn conduct(
         };
         let end = shell.run_tasks().await;
         let last_report = report.insert(shell.job.report());
-        let parts = end?;
+        let (parts, journal) = (end?, shell.journal);
         // The counters must outlast the journal, which goes with the staging folder.
         master.report(last_report.clone());
-        on_disk(master, &staging, move |staging| staging.seal(number, &parts)).await?;
+        on_disk(master, &staging, move |staging| journal.close_after(|| staging.seal(number, &parts)))
+            .await?;
         master.record_decision().await?;
     }
     let removal =
@@ -192,7 +192,7 @@ impl Shell<'_> {
             Kind::Reduce => Work::ReduceOfMaps(self.plan.splits.len() as u32),
         };
         let file = self.job.writes_part(attempt.kind).then(|| self.staging.file(master.number, &name));
-        let output_file = file.unwrap_or_default().into_os_string().into_vec();
+        let output_file = file.map(|file| file.to_bytes()).unwrap_or_default();
         let assignment = Assignment { attempt: name, task: attempt.task, work: Some(work), output_file };
         self.workers.send(container, Order::Run(assignment));
     }

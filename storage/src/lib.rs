@@ -4,11 +4,14 @@
 //! the operations. Nothing is read or connected before a location needs it.
 
 mod direct_file;
+mod hdfs;
 mod listing;
 mod local;
 mod location;
 mod parallel;
 mod publish;
+mod remote;
+mod s3;
 mod site;
 mod status;
 mod storage;
@@ -17,7 +20,8 @@ mod url;
 
 pub use location::Location;
 pub use parallel::in_parallel;
-pub use publish::{publish_folder, sync_folder};
+pub use publish::{SUCCESS, publish_folder, sync_folder};
+pub use s3::PendingOutput;
 pub use site::{expand, read_configuration};
 pub use status::{Block, Kind, Status, Version};
 pub use storage::{SECRET, Storage, is_secret};

@@ -7,7 +7,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use crate::parallel::in_parallel;
-use crate::{Kind, Location, Status, invalid};
+use crate::s3::CLAIM;
+use crate::{Kind, Location, SUCCESS, Status, invalid};
 
 const MAX_ALTERNATIVES: usize = 100_000;
 
@@ -141,8 +142,17 @@ impl Found {
             }
             Kind::Folder => {
                 self.above.extend(*identity);
-                let content = location.list_where(&is_visible)?.into_iter();
-                Ok(content.map(|status| Self { status, above: self.above.clone() }).collect())
+                let mut content = location.list_where(&|name| is_visible(name) || name == CLAIM)?;
+                if content.iter().any(|file| file.location.name() == CLAIM) {
+                    if location.join(SUCCESS).find()?.is_none() {
+                        return refuse(
+                            "a job is still committing it, or died doing so; wait for its _SUCCESS",
+                        );
+                    }
+                    // The first listing may be older than `_SUCCESS`.
+                    content = location.list_where(&is_visible)?;
+                }
+                Ok(content.into_iter().map(|status| Self { status, above: self.above.clone() }).collect())
             }
         }
     }

@@ -119,10 +119,6 @@ impl Store for Local {
         Ok(chown(&self.path(at), user, group)?)
     }
 
-    fn set_replication(&self, _file: &Location, _copies: u32) -> io::Result<()> {
-        Ok(())
-    }
-
     fn append(&self, file: &Location) -> io::Result<Writer> {
         Ok(Box::new(File::options().append(true).open(self.path(file))?))
     }

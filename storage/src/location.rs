@@ -11,7 +11,7 @@ use std::time::SystemTime;
 
 use crate::local::Local;
 use crate::store::Store;
-use crate::{Block, Kind, Reader, Status, Version, Writer, invalid};
+use crate::{Block, Kind, Reader, Status, Version, Writer, invalid, s3};
 
 /// A file or a folder, which need not exist. Every call blocks, and its error names the location.
 #[derive(Clone)]
@@ -67,7 +67,7 @@ impl Location {
         OsString::from_iter([self.origin.prefix.as_ref(), self.path.as_os_str()]).into()
     }
 
-    /// [`Self::url`], for a message.
+    /// [`Self::url`], for a field of a protocol's message.
     pub fn to_bytes(&self) -> Vec<u8> {
         self.url().into_os_string().into_vec()
     }
@@ -92,6 +92,15 @@ impl Location {
     /// Where it is on this machine, unless it is on S3 or a real HDFS.
     pub fn local_path(&self) -> Option<PathBuf> {
         self.origin.store.local_path(self)
+    }
+
+    /// Whether it is on S3, where folders are only prefixes, and a rename copies.
+    pub fn is_on_s3(&self) -> bool {
+        self.bucket().is_some()
+    }
+
+    pub(crate) fn bucket(&self) -> Option<&s3::Client> {
+        self.origin.store.bucket()
     }
 
     /// The last part of the path. Empty for a root.
@@ -173,9 +182,10 @@ impl Location {
         self.attempt("create", |store| store.create(self))
     }
 
-    /// Like [`Self::create`], for a file that a commit may later make into `target`.
-    pub fn create_staged(&self, _target: &Self) -> io::Result<Writer> {
-        self.create()
+    /// Like [`Self::create`], for a file that a commit may later make into `target`. On S3 the content goes
+    /// straight there, unseen, and this file is its [receipt](crate::PendingOutput::receipt).
+    pub fn create_staged(&self, target: &Self) -> io::Result<Writer> {
+        s3::create_staged(self, target).unwrap_or_else(|| self.create())
     }
 
     /// Makes a folder where nothing is, in a folder that exists.
@@ -229,7 +239,7 @@ impl Location {
         self.attempt("set the owner of", |store| store.set_owner(self, user, group))
     }
 
-    /// Sets how many copies of the file HDFS keeps. For a local file, this does nothing.
+    /// Sets how many copies of the file HDFS keeps. Elsewhere this does nothing.
     pub fn set_replication(&self, copies: u32) -> io::Result<()> {
         self.attempt("set the replication of", |store| store.set_replication(self, copies))
     }

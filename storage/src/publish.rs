@@ -5,7 +5,26 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use crate::failed_to;
+use crate::{Location, failed_to};
+
+/// The empty file that marks an output as whole.
+pub const SUCCESS: &str = "_SUCCESS";
+
+impl Location {
+    /// [`sync_folder`], if this is local. A NameNode syncs each change before it answers.
+    pub fn sync_folder(&self) -> io::Result<()> {
+        self.local_path().map_or(Ok(()), |path| sync_folder(&path))
+    }
+
+    /// [`publish_folder`], for local files and HDFS.
+    pub fn publish_as(&self, target: &Self) -> io::Result<()> {
+        if let Some((staged, target)) = self.local_path().zip(target.local_path()) {
+            return publish_folder(&staged, &target);
+        }
+        target.parent().map_or(Ok(()), |parent| parent.make_folders())?;
+        self.rename(target)
+    }
+}
 
 /// Makes a folder's entries durable.
 pub fn sync_folder(folder: &Path) -> io::Result<()> {

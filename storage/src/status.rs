@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::SystemTime;
 
-use nix::unistd::{Group, User};
+use nix::unistd::{Group, User, geteuid};
 
 use crate::Location;
 
@@ -30,7 +30,16 @@ pub struct Version {
 #[derive(Clone, Debug)]
 pub(crate) enum Ownership {
     /// Looked up only when asked for, since jobs list many files and never ask.
-    Ids { user: u32, group: u32 },
+    Ids {
+        user: u32,
+        group: u32,
+    },
+    Names {
+        user: String,
+        group: String,
+    },
+    /// As Hadoop does on S3, the one who asks is shown as the owner.
+    Anyone,
 }
 
 /// A file or a folder.
@@ -58,7 +67,12 @@ pub struct Status {
 impl Status {
     /// The names of its owner and its group.
     pub fn owner_and_group(&self) -> (String, String) {
-        match self.ownership {
+        match self.ownership.clone() {
+            Ownership::Names { user, group } => (user, group),
+            Ownership::Anyone => {
+                let user = user_name(geteuid().as_raw());
+                (user.clone(), user)
+            }
             Ownership::Ids { user, group } => (
                 user_name(user),
                 Group::from_gid(group.into()).ok().flatten().map_or(group.to_string(), |group| group.name),
@@ -76,6 +90,6 @@ pub(crate) fn user_name(id: u32) -> String {
 pub struct Block {
     /// Its place in the file.
     pub range: Range<u64>,
-    /// Their host names.
+    /// Their names, and their addresses too, since a node may go by either.
     pub hosts: Vec<String>,
 }

@@ -1,21 +1,31 @@
 //! Settings and credentials, and the stores that they lead to.
 
+use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::Duration;
 
+use crate::hdfs::Hdfs;
 use crate::local::Local;
+use crate::remote::Allowance;
 use crate::site::{self, Keys};
 use crate::status::user_name;
+use crate::store::Store;
 use crate::url::{Url, from_root};
-use crate::{Location, failed_to, invalid};
+use crate::{Location, failed_to, invalid, s3};
 
 /// The name of the launch secret that holds [`Storage::secret`].
 pub const SECRET: &str = "storage";
 const DEFAULT_FS: &str = "fs.defaultFS";
 const USER: &str = "user.name";
+/// The client has reached the store, so a container waits for it to come back.
+const CONTAINERS_PATIENCE: Duration = Duration::from_secs(180);
+
+/// Whether a store is a bucket, and its name or address.
+type StoreName = (bool, String);
 
 /// Whether a setting holds a credential, which must stay out of plans, environments, logs and pages.
 pub fn is_secret(key: &str) -> bool {
@@ -34,6 +44,8 @@ pub struct Storage {
     site: OnceLock<Keys>,
     /// What a container needs to reach the stores that were used so far.
     used: Mutex<Keys>,
+    stores: Mutex<HashMap<StoreName, Arc<dyn Store>>>,
+    allowance: Allowance,
 }
 
 impl Storage {
@@ -69,7 +81,14 @@ impl Storage {
         // The parser's own message may quote the secret.
         let keys: Keys = serde_json::from_slice(secret)
             .map_err(|_| invalid("it is not a JSON object of strings".into()))?;
-        Ok(Self { used: Mutex::new(keys.clone()), ..Self::new(keys, Keys::new()) })
+        let allowance = Allowance { patience: CONTAINERS_PATIENCE, ..Allowance::default() };
+        Ok(Self { used: Mutex::new(keys.clone()), allowance, ..Self::new(keys, Keys::new()) })
+    }
+
+    /// Fits the buffers of each open remote file to a process that has this much memory.
+    pub fn within_memory(mut self, mib: u64) -> Self {
+        self.allowance.buffer_bytes = ((mib / 32).clamp(2, 64) << 20) as usize;
+        self
     }
 
     /// The settings and credentials of the stores that this value has located something in, and of no others.
@@ -104,6 +123,13 @@ impl Storage {
             None => plain(name).cloned(),
         };
         Ok(plain(key).map(|value| site::expand(value.trim(), look_up)).filter(|value| !value.is_empty()))
+    }
+
+    pub(crate) fn settings_below(&self, prefixes: &[&str]) -> io::Result<Keys> {
+        let keys = self.site()?.keys().chain(self.defines.keys());
+        let keys = keys.filter(|key| prefixes.iter().any(|prefix| key.starts_with(prefix)));
+        keys.filter_map(|key| self.setting(key).map(|value| Some((key.clone(), value?))).transpose())
+            .collect()
     }
 
     /// The name under which HDFS is used: `HADOOP_USER_NAME`, or that of the client's account.
@@ -190,14 +216,44 @@ impl Storage {
         scheme: &str,
         authority: &str,
         path: PathBuf,
-        _before: &OsStr,
-        _written: &Path,
+        before: &OsStr,
+        written: &Path,
     ) -> io::Result<Location> {
-        let message = format!(
-            "{scheme}://{authority}{} is on storage that ryarn cannot use; give a path or a file:// URL",
-            path.display()
-        );
-        Err(io::Error::new(ErrorKind::Unsupported, message))
+        let prefix = format!("{scheme}://{authority}");
+        let url = format!("{prefix}{}", path.display());
+        let store = self.store(scheme, authority).map_err(failed_to("use", url.as_ref()))?;
+        Ok(Location::new(store, prefix, path, before, written))
+    }
+
+    fn store(&self, scheme: &str, authority: &str) -> io::Result<Arc<dyn Store>> {
+        let is_bucket = match scheme {
+            "s3" | "s3a" if authority.is_empty() => {
+                return Err(invalid("it names no bucket; write s3://BUCKET/path".into()));
+            }
+            "s3" | "s3a" => true,
+            "hdfs" => false,
+            _ => {
+                return Err(io::Error::new(
+                    ErrorKind::Unsupported,
+                    "give a path, or a URL with file://, s3://, s3a:// or hdfs://",
+                ));
+            }
+        };
+        let (mut stores, name) = (lock(&self.stores), (is_bucket, authority.to_owned()));
+        if let Some(store) = stores.get(&name) {
+            return Ok(store.clone());
+        }
+        let (store, used): (Arc<dyn Store>, _) = if is_bucket {
+            let settings = s3::Settings::resolve(self, authority)?;
+            let used = settings.to_keys();
+            (Arc::new(s3::Client::new(settings, self.allowance)?), used)
+        } else {
+            let (hdfs, mut used) = Hdfs::new(self, authority, self.allowance)?;
+            used.insert(USER.into(), self.user());
+            (Arc::new(hdfs), used)
+        };
+        lock(&self.used).extend(used);
+        Ok(stores.entry(name).or_insert(store).clone())
     }
 }
 

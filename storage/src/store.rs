@@ -6,7 +6,8 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use crate::{Block, Location, Status, Version};
+use crate::remote::{StoreFailure, failure};
+use crate::{Block, Location, Status, Version, s3};
 
 /// The kind of error that says that a file is no longer the version that was asked for.
 pub const CHANGED: ErrorKind = ErrorKind::StaleNetworkFileHandle;
@@ -34,11 +35,11 @@ pub trait Sink: Write + Send {
 /// Whether the error of a stream that wraps a [`Reader`] came from the store, so that another try may work,
 /// rather than from what the data says.
 pub fn is_store_failure(error: &io::Error) -> bool {
-    error.raw_os_error().is_some()
+    error.raw_os_error().is_some() || error.get_ref().is_some_and(|cause| cause.is::<StoreFailure>())
 }
 
 pub(crate) fn changed() -> io::Error {
-    io::Error::new(CHANGED, "it was changed or replaced meanwhile")
+    failure(CHANGED, "it was changed or replaced meanwhile")
 }
 
 fn unsupported() -> io::Error {
@@ -48,6 +49,10 @@ fn unsupported() -> io::Error {
 /// See the methods of [`Location`], which add the location to errors.
 pub(crate) trait Store: Send + Sync {
     fn local_path(&self, _at: &Location) -> Option<PathBuf> {
+        None
+    }
+
+    fn bucket(&self) -> Option<&s3::Client> {
         None
     }
 
@@ -69,7 +74,7 @@ pub(crate) trait Store: Send + Sync {
     }
 
     fn set_replication(&self, _file: &Location, _copies: u32) -> io::Result<()> {
-        Err(unsupported())
+        Ok(())
     }
 
     fn append(&self, _file: &Location) -> io::Result<Writer> {

@@ -2,6 +2,7 @@
 
 mod console;
 mod driver;
+mod hosts;
 mod options;
 mod plan;
 mod request;

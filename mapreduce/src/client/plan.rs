@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use ryarn_storage::{Storage, is_secret};
 
+use super::hosts::BlockMap;
 use super::request::{Request, SideFile, Source};
 use super::{sample, splits};
 use crate::settings::{REDUCES, Tuning};
@@ -60,10 +61,12 @@ impl Planned {
                     counted(sum(|file| file.whole.length), "byte"),
                     counted(files.len() as u64, "file")
                 );
-                let splits = match job.own_splits {
+                let blocks = BlockMap::find(&storage, &files)?;
+                let mut splits = match job.own_splits {
                     Some(split) => split(files, &storage, &mut settings, &tuning)?,
                     None => splits::split_files(&files, &tuning, job.combines)?,
                 };
+                splits.iter_mut().for_each(|split| blocks.place(split));
                 (splits, probes, reducers, input)
             }
             Source::Rows(rows) => {

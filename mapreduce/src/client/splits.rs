@@ -72,23 +72,25 @@ pub(super) fn survey(
     Ok(files)
 }
 
-/// Cuts large files evenly, and packs small ones together, all in input order.
+/// Cuts large files evenly, within their blocks, and packs small ones together, all in input order.
 pub(super) fn split_files(files: &[InputFile], tuning: &Tuning, combines: bool) -> Result<Vec<Split>> {
     let total =
         files.iter().fold(0u64, |total, file| total.saturating_add(file.weight).saturating_add(OPEN_COST));
     // A map's output is best sorted in one piece, and in the processor's cache. A combiner shrinks it, and
     // gains from seeing more.
     let (maps, largest) = if combines { (SOME_TASKS, 256 * MIB) } else { (8 * SOME_TASKS, 64 * MIB) };
-    let target = match tuning.maps {
-        Some(maps) => total.div_ceil(maps),
-        None => total.div_ceil(maps).clamp(4 * MIB, largest).max(total / MANY_MAPS),
-    };
-    let target = target.clamp(*tuning.split_bytes.start(), *tuning.split_bytes.end());
+    let least = tuning.maps.map_or(total / MANY_MAPS, |maps| total.div_ceil(maps));
+    let target =
+        if tuning.maps.is_some() { least } else { total.div_ceil(maps).clamp(4 * MIB, largest).max(least) };
+    let [least, target] =
+        [least, target].map(|size| size.clamp(*tuning.split_bytes.start(), *tuning.split_bytes.end()));
 
     let mut splits: Vec<Split> = Vec::new();
     let mut room = 0u64;
     for file in files {
-        let parts = if file.splittable { file.weight.div_ceil(target) } else { 1 };
+        // No split crosses the end of a stretch: one block, or as many as a split has to take.
+        let stretch = file.block_size.map_or(u64::MAX, |block| block * (least / block).max(1));
+        let parts = if file.splittable { file.weight.div_ceil(target.min(stretch)) } else { 1 };
         ensure!(
             parts.saturating_add(splits.len() as u64) <= MAX_MAPS,
             "the input would need over {MAX_MAPS} maps; raise {SPLIT_MAX}"
@@ -99,7 +101,13 @@ pub(super) fn split_files(files: &[InputFile], tuning: &Tuning, combines: bool) 
                 pieces: vec![Piece { start, length, ..file.whole.clone() }],
                 ..Split::default()
             };
-            splits.extend(divide(file.whole.length, parts).map(piece));
+            for offset in (0..file.whole.length).step_by(stretch as usize) {
+                let length = stretch.min(file.whole.length - offset);
+                splits.extend(
+                    divide(length, length.div_ceil(target))
+                        .map(|(start, length)| piece((offset + start, length))),
+                );
+            }
             room = 0;
         } else if let Some(split) = splits.last_mut().filter(|_| cost <= room) {
             split.pieces.push(file.whole.clone());
@@ -155,6 +163,21 @@ mod tests {
     fn small_files_share_a_map_and_large_ones_are_cut_unless_they_cannot_be() {
         let files = [(10, true), (20, true), (6 * MIB, true), (9 * MIB, false), (0, true)];
         assert_eq!(shapes(&files), [vec![10, 20], vec![3 * MIB], vec![3 * MIB], vec![9 * MIB], vec![0]]);
+    }
+
+    #[test]
+    fn splits_stay_within_blocks_unless_they_must_be_larger() {
+        let lengths = |block: u64, settings: &[(&str, u64)]| {
+            let whole = Piece { length: 13 * MIB, ..Piece::default() };
+            let file = InputFile { whole, block_size: Some(block * MIB), splittable: true, weight: 13 * MIB };
+            let settings =
+                Settings(settings.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect());
+            let splits = split_files(&[file], &Tuning::new(&settings).unwrap(), false).unwrap();
+            splits.iter().map(|split| split.pieces[0].length / MIB).collect::<Vec<_>>()
+        };
+        assert_eq!(lengths(6, &[]), [3, 3, 3, 3, 1]);
+        assert_eq!(lengths(2, &[]), [2, 2, 2, 2, 2, 2, 1]);
+        assert_eq!(lengths(2, &[("mapreduce.input.fileinputformat.split.minsize", 7 * MIB)]), [6, 6, 1]);
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 
 use anyhow::{Context, Result, bail};
 use nix::unistd::{AccessFlags, access};
-use ryarn_storage::{Location, Storage};
+use ryarn_storage::{Location, PendingOutput, Storage};
 
 /// A place where nothing is, and where the user can make a folder.
 pub(super) struct FreePlace {
@@ -24,7 +24,7 @@ impl FreePlace {
         let mut nearest_folder = location.clone();
         while let Some(parent) = nearest_folder.parent() {
             nearest_folder = parent;
-            if nearest_folder.find()?.is_some() {
+            if location.is_on_s3() || nearest_folder.find()?.is_some() {
                 break;
             }
         }
@@ -40,8 +40,10 @@ impl FreePlace {
     pub fn hidden_neighbour(&self, purpose: &str) -> Result<Hidden> {
         let random: String = std::iter::repeat_with(fastrand::alphanumeric).take(12).collect();
         let location = self.nearest_folder.join(format!(".ryarn-{purpose}-{random}"));
-        location.make_folder().with_context(|| unwritable(&self.location))?;
-        Ok(Hidden { location, is_kept: false })
+        let pending = PendingOutput::of(&location, &self.location);
+        let made = pending.as_ref().map_or_else(|| location.make_folder(), PendingOutput::open);
+        made.with_context(|| unwritable(&self.location))?;
+        Ok(Hidden { location, pending, is_kept: false })
     }
 }
 
@@ -52,15 +54,21 @@ fn unwritable(output: &Location) -> String {
 /// A folder that is discarded when this is dropped, unless it is kept.
 pub(super) struct Hidden {
     pub location: Location,
+    pending: Option<PendingOutput>,
     pub is_kept: bool,
 }
 
 impl Drop for Hidden {
-    /// It is moved first, so that a master that still lives cannot publish half of it.
     fn drop(&mut self) {
-        if let Some(parent) = self.location.parent().filter(|_| !self.is_kept) {
-            let moved = parent.join(format!("{}.discarded", self.location.name().display()));
-            let _ = self.location.rename(&moved).and_then(|()| moved.remove_all());
-        }
+        let _ = match (&self.pending, self.location.parent()) {
+            _ if self.is_kept => Ok(()),
+            (Some(pending), _) => pending.remove(),
+            // It is moved first, so that a master that still lives cannot publish half of it.
+            (None, Some(parent)) => {
+                let moved = parent.join(format!("{}.discarded", self.location.name().display()));
+                self.location.rename(&moved).and_then(|()| moved.remove_all())
+            }
+            (None, None) => Ok(()),
+        };
     }
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use prost::Message;
 use ryarn_client::{Client, Upload, platform_of};
+use ryarn_proto::token::Key;
 use ryarn_proto::{ApplicationId, Launch, LaunchFile, Platform, Resources, Submission};
 use ryarn_storage::{Location, SECRET};
 
@@ -92,6 +93,7 @@ pub(super) async fn submit(
         speculate_maps: tuning.speculate_maps,
         speculate_reduces: tuning.speculate_reduces,
         staging: staging.to_bytes(),
+        journal_key: Key::generate()?.to_text(),
     }
     .encode_to_vec();
     let master_mib = MASTER_MEMORY_MIB + ((plan.len() as u64 * MASTER_BYTES_PER_PLAN_BYTE) >> 20);

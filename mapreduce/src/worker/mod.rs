@@ -78,8 +78,10 @@ async fn serve(jobs: Vec<Job>) -> Result<ExitCode> {
         job.with_context(|| format!("the program has no job called {:?} when it runs as a task", plan.job))?;
     let folder = std::env::current_dir()?;
     let side_files = plan.side_files.iter().map(|name| (name.clone(), folder.join(name))).collect();
-    let storage = Arc::new(Storage::from_secrets(Some(variable(container_env::SECRETS_DIR)?))?);
-    let context = Arc::new(JobContext::new(plan, storage, side_files, folder)?);
+    let memory_mib = variable(container_env::MEMORY_MIB)?.to_string_lossy().parse()?;
+    let storage =
+        Storage::from_secrets(Some(variable(container_env::SECRETS_DIR)?))?.within_memory(memory_mib);
+    let context = Arc::new(JobContext::new(plan, Arc::new(storage), side_files, folder)?);
     let shared = variable(container_env::SHARED_DIR)?;
     let node = variable(container_env::NODE)?.to_string_lossy().into_owned();
     let shuffle = Shuffle::new(context.clone(), node, shared.clone(), secret.ca_certificate);

@@ -4,6 +4,8 @@
 //! numbers are little-endian, of 4 and 8 bytes. Nothing is synced: any beginning of a journal is true, and
 //! what is missing from its end is done again.
 
+mod segments;
+
 use std::fs::{self, File};
 use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
@@ -14,12 +16,15 @@ use ryarn_mapreduce::wire::{JournalEntry, MESSAGE_LIMIT};
 use ryarn_storage::failed_to;
 use xxhash_rust::xxh3::xxh3_64;
 
+use segments::SegmentWriter;
+pub(crate) use segments::Segments;
+
 const HEADER: &[u8; 16] = b"ryarn journal 1\n";
 
 pub(crate) struct Journal {
     path: PathBuf,
     /// `None` once a write has failed, so that no entry follows a gap.
-    file: Option<File>,
+    file: Option<Box<dyn Write + Send>>,
 }
 
 impl Journal {
@@ -37,7 +42,16 @@ impl Journal {
             let file = writer.into_inner()?;
             fs::rename(&draft, path).map(|()| file)
         };
-        Ok(Self { path: path.into(), file: Some(create().map_err(failed_to("write", path))?) })
+        Ok(Self { path: path.into(), file: Some(Box::new(create().map_err(failed_to("write", path))?)) })
+    }
+
+    /// Likewise, on S3 or HDFS.
+    pub(crate) fn create_remote(
+        segments: Segments,
+        entries: impl Iterator<Item = JournalEntry>,
+    ) -> io::Result<Self> {
+        let first = HEADER.iter().copied().chain(entries.flat_map(|entry| record(&entry))).collect();
+        Ok(Self { path: segments.folder.url(), file: Some(Box::new(SegmentWriter::start(segments, first)?)) })
     }
 
     /// A job can finish without its journal, so a failure is only logged.
@@ -48,6 +62,14 @@ impl Journal {
             self.file = None;
         }
     }
+
+    /// Returns once `work` is done and all entries are written.
+    pub(crate) fn close_after<T>(self, work: impl FnOnce() -> T) -> T {
+        std::thread::scope(|scope| {
+            scope.spawn(|| self.file.map(|mut file| file.flush()));
+            work()
+        })
+    }
 }
 
 fn record(entry: &JournalEntry) -> Vec<u8> {
@@ -56,7 +78,7 @@ fn record(entry: &JournalEntry) -> Vec<u8> {
 }
 
 /// A journal's entries, up to the first that is torn or damaged. One of another version has none.
-pub(crate) fn read(file: File) -> impl Iterator<Item = JournalEntry> {
+pub(crate) fn read(file: impl Read) -> impl Iterator<Item = JournalEntry> {
     let mut reader = BufReader::new(file);
     let is_ours = read_array(&mut reader).as_ref() == Some(HEADER);
     std::iter::from_fn(move || is_ours.then(|| read_entry(&mut reader))?).fuse()
