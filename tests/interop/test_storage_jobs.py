@@ -78,7 +78,7 @@ def test_an_input_that_is_replaced_by_one_as_long_fails_the_job(ryarn, store):
     replacement = [{"in": b"new\n"}]
 
     def replace_once_planned(call):
-        if "journal" in call and replacement:
+        if ".ryarn-staging" in call and replacement:
             store.put(replacement.pop())
 
     store.proxy.before = replace_once_planned

@@ -54,17 +54,22 @@ def test_a_job_outlasts_a_mix_of_faults_and_long_throttling(ryarn, bucket):
 
 def test_nothing_is_copied_and_nothing_shows_before_the_claim(ryarn, bucket):
     bucket.put({"in": b"a\nb\n"})
-    shown = []
-    bucket.proxy.before = lambda call: shown.extend(
-        bucket.files("out") if "prepared" in call and call.startswith("PUT") else []
-    )
+    shown, parts = [], []
+
+    def look_before_the_decision(call):
+        if call.startswith("PUT") and "prepared" in call:
+            shown.extend(bucket.files("out"))
+            parts.append(bucket.unfinished_parts())
+
+    bucket.proxy.before = look_before_the_decision
     url = bucket.url.replace("s3:", "s3a:")
     bucket.run(ryarn, "mr", "sort", "--reducers", "1", url + "in", url + "out")
     changes = [
         call for call in bucket.proxy.calls if call.startswith(("PUT", "POST")) and "/out/" in call
     ]
     steps = [(call.split()[0], call.rsplit("/out/")[1].split("=")[0]) for call in changes]
-    assert shown == [] and steps == [
+    assert (shown, parts) == ([], [1])
+    assert steps == [
         ("POST", "part-r-00000?uploads"),
         ("PUT", "part-r-00000?partNumber"),
         ("PUT", "_COMMITTING if-none-match"),
@@ -93,7 +98,7 @@ def test_a_commit_that_has_lost_an_upload_is_taken_back(ryarn, bucket):
 
     def expire_an_upload(call):
         if call.startswith("PUT") and "claimed" in call and once.acquire(blocking=False):
-            bucket.minio.mc("rm", "--incomplete", f"s3/{bucket.name}/out/part-r-00001")
+            bucket.minio.expire_newest_upload()
 
     bucket.proxy.before = expire_an_upload
     job = bucket.run(

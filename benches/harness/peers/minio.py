@@ -46,9 +46,17 @@ class Minio:
         return process.run([*mc, *words], env={**env, "PATH": "/usr/bin:/bin"}).stdout
 
     def unfinished_uploads(self) -> list[int]:
-        """How many parts each has. The server's listing of uploads leaves some out."""
-        uploads = (self.home / "data/.minio.sys/multipart").glob("*/*/xl.meta")
-        return [len(list(upload.parent.glob("*/part.*.meta"))) for upload in uploads]
+        """How many parts each has."""
+        return [len(list(upload.glob("*/part.*.meta"))) for upload in self._uploads()]
+
+    def expire_newest_upload(self) -> None:
+        """Does what a bucket's rule for incomplete uploads would."""
+        shutil.rmtree(max(self._uploads(), key=lambda upload: upload.stat().st_mtime))
+
+    def _uploads(self) -> list[Path]:
+        """From the disk, since the server's listing of uploads leaves some out."""
+        multipart = self.home / "data/.minio.sys/multipart"
+        return [file.parent for file in multipart.glob("*/*/xl.meta")]
 
     def is_ready(self) -> bool:
         connection = HTTPConnection("127.0.0.1", self.port, timeout=5)

@@ -45,7 +45,7 @@ impl Journal {
         Ok(Self { path: path.into(), file: Some(Box::new(create().map_err(failed_to("write", path))?)) })
     }
 
-    /// Likewise, on S3 or HDFS.
+    /// Likewise, on S3 or HDFS, in the background. Until it appears, a later master reads the one before.
     pub(crate) fn create_remote(
         segments: Segments,
         entries: impl Iterator<Item = JournalEntry>,

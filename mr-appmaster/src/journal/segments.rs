@@ -87,18 +87,19 @@ pub(super) struct SegmentWriter(Sender<Order>);
 
 impl SegmentWriter {
     pub fn start(segments: Segments, first: Vec<u8>) -> io::Result<Self> {
-        segments.write(0, first)?;
         let (sender, orders) = mpsc::channel();
-        let write = move || write_batches(&segments, &orders).inspect_err(|error| tracing::warn!("{error}"));
+        let write =
+            move || write_batches(&segments, first, &orders).inspect_err(|error| tracing::warn!("{error}"));
         thread::Builder::new().spawn(write).map(|_| Self(sender))
     }
 }
 
-fn write_batches(segments: &Segments, orders: &Receiver<Order>) -> io::Result<()> {
+fn write_batches(segments: &Segments, first: Vec<u8>, orders: &Receiver<Order>) -> io::Result<()> {
+    segments.write(0, first)?;
     let mut number = 1;
-    while let Ok(first) = orders.recv() {
+    while let Ok(oldest) = orders.recv() {
         let due = Instant::now() + FIRST_PAUSE + PAUSE_STEP * number;
-        let (mut content, mut order) = (Vec::new(), Some(first));
+        let (mut content, mut order) = (Vec::new(), Some(oldest));
         while let Some(Order::Write(bytes)) = &order {
             content.extend(bytes);
             order =

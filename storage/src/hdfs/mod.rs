@@ -88,6 +88,17 @@ impl Hdfs {
         self.allowance.retry(may_pass, call).await.map_err(explain)
     }
 
+    /// Has the NameNode close a file with what its data nodes hold, and returns its length.
+    async fn force_close(&self, path: &str) -> io::Result<u64> {
+        let close = |_| async move {
+            match self.client.recover_lease(path).await? {
+                true => Ok(self.client.get_file_info(path).await?.length as u64),
+                false => Err(io::Error::other("the file is still being closed").into()),
+            }
+        };
+        self.call(close).await
+    }
+
     /// Blocks never change, so this stays the version that it was checked to be.
     async fn open_checked(&self, path: &str, version: Version) -> io::Result<FileReader> {
         let file = self.call(|_| self.client.read(path)).await?;
@@ -190,7 +201,12 @@ impl Store for Hdfs {
                 is_repeat && self.client.get_file_info(path).await.is_ok_and(|file| file.length == 0);
             self.client.create(path, WriteOptions::default().create_parent(false).overwrite(was_made)).await
         };
-        Ok(Box::new(OpenFile { writer: wait(self.call(create))?, length: 0 }))
+        Ok(Box::new(OpenFile {
+            writer: wait(self.call(create))?,
+            hdfs: self.clone(),
+            path: path.into(),
+            length: 0,
+        }))
     }
 
     fn make_folder(&self, at: &Location, with_parents: bool) -> io::Result<()> {
@@ -246,7 +262,8 @@ impl Store for Hdfs {
 
     fn append(&self, file: &Location) -> io::Result<Writer> {
         let length = self.status(file)?.version.length;
-        Ok(Box::new(OpenFile { writer: wait(self.client.append(path(file)?).map_err(explain))?, length }))
+        let writer = wait(self.client.append(path(file)?).map_err(explain))?;
+        Ok(Box::new(OpenFile { writer, hdfs: self.clone(), path: path(file)?.into(), length }))
     }
 
     fn move_to_trash(&self, at: &Location) -> io::Result<Option<PathBuf>> {
@@ -266,6 +283,8 @@ impl Store for Hdfs {
 
 struct OpenFile {
     writer: FileWriter,
+    hdfs: Hdfs,
+    path: String,
     length: u64,
 }
 
@@ -284,7 +303,14 @@ impl Write for OpenFile {
 
 impl Sink for OpenFile {
     fn finish(mut self: Box<Self>) -> io::Result<u64> {
-        wait(self.writer.close().map_err(explain)).map(|()| self.length)
+        let Self { writer, hdfs, path, length } = &mut *self;
+        wait(async {
+            match writer.close().await {
+                // Perhaps only the NameNode's answer was lost, or the NameNode itself.
+                Err(HdfsError::IOError(_)) if hdfs.force_close(path).await? == *length => Ok(*length),
+                closed => closed.map(|()| *length).map_err(explain),
+            }
+        })
     }
 }
 
