@@ -87,7 +87,7 @@ impl Store for Local {
         let to = to.local_path().ok_or(Errno::EXDEV)?;
         // NFS lacks `RENAME_NOREPLACE`.
         if fs::symlink_metadata(&to).is_ok() {
-            return Err(Errno::EEXIST.into());
+            return fs::symlink_metadata(self.path(from)).and(Err(Errno::EEXIST.into()));
         }
         fs::rename(self.path(from), to)
     }

@@ -1,5 +1,6 @@
 """What is particular to HDFS: users, failover, lost data nodes, and block locations."""
 
+import itertools
 import re
 import threading
 from collections import Counter
@@ -80,6 +81,23 @@ def test_a_job_does_without_a_data_node(ryarn, folder):
     with folder.hdfs.without_data_node(0):
         folder.run(ryarn, "mr", "sort", folder.url + "in", folder.url + "out")
     assert b"".join(folder.files("out").values()) == b"".join(sorted(data))
+    assert folder.hdfs.fs("-stat", "%r", f"{folder.path}/out/part-r-00000").strip() == b"3"
+
+
+def test_a_task_goes_on_when_a_later_block_cannot_be_begun(ryarn, folder):
+    data = lines(110_000)
+    folder.put({"in": b"".join(data)})
+    blocks = itertools.count()
+
+    def lose_the_second_block(call):
+        is_new_block = call.startswith("addBlock") and "attempt_" in call
+        return Fault.DROP_ANSWER if is_new_block and next(blocks) == 1 else None
+
+    folder.proxy.before = lose_the_second_block
+    options = "--reducers=1", "-Ddfs.blocksize=10m", "-Dmapreduce.reduce.maxattempts=1"
+    folder.run(ryarn, "mr", "sort", *options, folder.url + "in", folder.url + "out")
+    assert folder.files("out")["part-r-00000"] == b"".join(sorted(data))
+    assert any(call.startswith("append") for call in folder.proxy.calls)
 
 
 def test_maps_run_where_their_blocks_are(ryarn, folder, tmp_path):

@@ -1,27 +1,28 @@
 //! One HDFS, with simple authentication.
 
 mod blocks;
+mod writer;
 
 use std::ffi::OsStr;
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use bytes::Bytes;
 use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use hdfs_native::client::FileStatus;
-use hdfs_native::file::{FileReader, FileWriter};
-use hdfs_native::{Client, ClientBuilder, HdfsError, WriteOptions};
+use hdfs_native::file::FileReader;
+use hdfs_native::{Client, ClientBuilder, HdfsError};
 use tokio::sync::OnceCell;
 
 use crate::remote::{Allowance, ReadAhead, failure, runtime, wait};
 use crate::site::Keys;
 use crate::status::Ownership;
 use crate::store::{Store, changed};
-use crate::{Block, Kind, Location, Reader, Sink, Status, Storage, Version, Writer, invalid};
+use crate::{Block, Kind, Location, Reader, Status, Storage, Version, Writer, invalid};
 use blocks::Locator;
+use writer::OpenFile;
 
 const DEFAULT_PORT: u16 = 8020;
 /// Keeps the libraries from reading a site of their own choice.
@@ -86,17 +87,6 @@ impl Hdfs {
             _ => false,
         };
         self.allowance.retry(may_pass, call).await.map_err(explain)
-    }
-
-    /// Has the NameNode close a file with what its data nodes hold, and returns its length.
-    async fn force_close(&self, path: &str) -> io::Result<u64> {
-        let close = |_| async move {
-            match self.client.recover_lease(path).await? {
-                true => Ok(self.client.get_file_info(path).await?.length as u64),
-                false => Err(io::Error::other("the file is still being closed").into()),
-            }
-        };
-        self.call(close).await
     }
 
     /// Blocks never change, so this stays the version that it was checked to be.
@@ -195,18 +185,7 @@ impl Store for Hdfs {
     }
 
     fn create(&self, file: &Location) -> io::Result<Writer> {
-        let path = path(file)?;
-        let create = |is_repeat| async move {
-            let was_made =
-                is_repeat && self.client.get_file_info(path).await.is_ok_and(|file| file.length == 0);
-            self.client.create(path, WriteOptions::default().create_parent(false).overwrite(was_made)).await
-        };
-        Ok(Box::new(OpenFile {
-            writer: wait(self.call(create))?,
-            hdfs: self.clone(),
-            path: path.into(),
-            length: 0,
-        }))
+        Ok(Box::new(OpenFile::create(self, path(file)?)?))
     }
 
     fn make_folder(&self, at: &Location, with_parents: bool) -> io::Result<()> {
@@ -261,9 +240,7 @@ impl Store for Hdfs {
     }
 
     fn append(&self, file: &Location) -> io::Result<Writer> {
-        let length = self.status(file)?.version.length;
-        let writer = wait(self.client.append(path(file)?).map_err(explain))?;
-        Ok(Box::new(OpenFile { writer, hdfs: self.clone(), path: path(file)?.into(), length }))
+        Ok(Box::new(OpenFile::append(self, path(file)?)?))
     }
 
     fn move_to_trash(&self, at: &Location) -> io::Result<Option<PathBuf>> {
@@ -278,39 +255,6 @@ impl Store for Hdfs {
 
     fn blocks(&self, file: &Location) -> io::Result<Vec<Block>> {
         wait(self.locator.blocks(path(file)?))
-    }
-}
-
-struct OpenFile {
-    writer: FileWriter,
-    hdfs: Hdfs,
-    path: String,
-    length: u64,
-}
-
-impl Write for OpenFile {
-    /// The library sends the packets from its own task.
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let count = wait(self.writer.write_bytes(Bytes::copy_from_slice(bytes)).map_err(explain))?;
-        self.length += count as u64;
-        Ok(count)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-impl Sink for OpenFile {
-    fn finish(mut self: Box<Self>) -> io::Result<u64> {
-        let Self { writer, hdfs, path, length } = &mut *self;
-        wait(async {
-            match writer.close().await {
-                // Perhaps only the NameNode's answer was lost, or the NameNode itself.
-                Err(HdfsError::IOError(_)) if hdfs.force_close(path).await? == *length => Ok(*length),
-                closed => closed.map(|()| *length).map_err(explain),
-            }
-        })
     }
 }
 
