@@ -64,6 +64,8 @@ public class Cluster {
         default -> {
           Configuration client = new HdfsConfiguration();
           client.set("fs.defaultFS", "hdfs://127.0.0.1:" + cluster.getNameNodePort(active));
+          // A cached client would ignore the -D options.
+          client.setBoolean("fs.hdfs.impl.disable.cache", true);
           System.setOut(new PrintStream(output, true, StandardCharsets.UTF_8));
           status = ToolRunner.run(client, new FsShell(), words);
           System.setOut(System.err);
