@@ -59,7 +59,8 @@ impl Cluster {
                 "the cluster already has {MAX_LIVE_APPLICATIONS} unfinished applications; submit again later"
             )));
         }
-        if let Some(obstacle) = self.obstacle(&user, &submission) {
+        let for_queue = || self.queue_obstacle(&submission.queue, &submission);
+        if let Some(obstacle) = self.node_obstacle(&user, &submission).or_else(for_queue) {
             return Err(Status::failed_precondition(obstacle));
         }
         let named = self.admission.unused.get_mut(&user).and_then(|unused| unused.remove(&id));
@@ -89,11 +90,7 @@ impl Cluster {
         }
     }
 
-    /// Why the application could never run. `None` also while there is no node.
-    fn obstacle(&self, user: &str, submission: &Submission) -> Option<String> {
-        self.node_obstacle(user, submission).or_else(|| self.queue_obstacle(&submission.queue, submission))
-    }
-
+    /// Why a limit of the queue is too small for the application. `None` also while there is no node.
     pub(super) fn queue_obstacle(&self, queue: &str, submission: &Submission) -> Option<String> {
         let spec = self.queues().leaf(queue).ok()?;
         let (part, key) = (spec.maximum, "maximum").min((spec.user_limit, "user_limit"));
@@ -113,6 +110,7 @@ impl Cluster {
         })
     }
 
+    /// Why none of the nodes could ever run the application. `None` also while there is no node.
     pub(super) fn node_obstacle(&self, user: &str, submission: &Submission) -> Option<String> {
         let master = submission.master_size.clone().unwrap_or_default();
         let largest = submission.largest_container.clone().unwrap_or_default();
@@ -165,7 +163,7 @@ impl Cluster {
         }
         for id in std::mem::take(&mut self.admission.unvetted) {
             let ApplicationRecord { user, submission, .. } = &self.live[&id].record;
-            if let Some(obstacle) = self.obstacle(user, submission) {
+            if let Some(obstacle) = self.node_obstacle(user, submission) {
                 self.conclude(id, ApplicationState::Failed, FinalStatus::Failed, obstacle);
             }
         }

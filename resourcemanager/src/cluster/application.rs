@@ -6,7 +6,7 @@ use ryarn_proto::{ApplicationId, AttemptId, ContainerId, Resources};
 
 use super::mailbox::Mailbox;
 use super::{ApplicationRecord, Cluster};
-use crate::scheduler::{NodeId, Role, Terms};
+use crate::scheduler::{NodeId, Role, Set, Terms};
 
 /// Where a live application stands. The phases from `Concluded` on have an outcome in the record.
 #[derive(Debug, PartialEq)]
@@ -37,7 +37,7 @@ pub struct Application {
     /// It dates from before the restart, and nodes that may run its containers have yet to return.
     pub relearning: bool,
     /// The nodes that were given its containers, and so hold its logs.
-    pub nodes: BTreeSet<NodeId>,
+    pub nodes: Set<NodeId>,
     /// Present while the latest attempt's master may be alive.
     pub mailbox: Option<Mailbox>,
     /// Between two masters of an application that keeps its containers: what the next one is to hear.
@@ -91,13 +91,14 @@ impl Cluster {
             record,
             phase,
             relearning: false,
-            nodes: BTreeSet::new(),
+            nodes: Set::default(),
             mailbox: None,
             bequest: None,
             has_grants: false,
             published_on: BTreeSet::new(),
         };
         self.live.insert(id, application);
+        self.live_in_order.insert(id);
         self.touched.insert(id);
         if may_have_master {
             self.open_mailbox(id);

@@ -158,6 +158,7 @@ impl Cluster {
         }
         self.scheduler.remove_application(id);
         self.timers.cancel(Timer::GrantsUnused(id));
+        self.live_in_order.remove(&id);
         let Some(application) = self.live.remove(&id) else { return };
         tracing::info!("{id} has ended as {:?}", application.record.final_status());
         self.remember(id, application.record);

@@ -16,9 +16,6 @@ use super::{Cluster, Effect, Holder, NodeRecord};
 use crate::scheduler::{Container, NodeId, Offer, Role, Status};
 
 const HEARTBEATS_PER_EXPIRY: u64 = 5;
-/// These keep a message below what gRPC accepts.
-const MAX_STARTS_PER_MESSAGE: usize = 8;
-const MAX_IDS_PER_MESSAGE: usize = 4096;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Presence {
@@ -98,17 +95,9 @@ impl Cluster {
 
     /// Adds to the node's next message. A node that is not connected is brought up to date when it registers.
     pub(super) fn tell_node(&mut self, node: NodeId, add: impl FnOnce(&mut ToNode)) {
-        if !self.is_connected(node) {
-            return;
+        if self.is_connected(node) {
+            add(self.node_mail.draft(node));
         }
-        let messages = self.node_mail.entry(node).or_default();
-        let has_room = |message: &mut ToNode| {
-            message.starts.len() < MAX_STARTS_PER_MESSAGE
-                && message.stops.len() + message.forget.len() + message.finished.len() < MAX_IDS_PER_MESSAGE
-        };
-        let mut message = messages.pop_if(has_room).unwrap_or_default();
-        add(&mut message);
-        messages.push(message);
     }
 
     /// Notes what a checked registration says of the node itself.
@@ -284,7 +273,7 @@ impl Cluster {
     pub(super) fn cut_off(&mut self, node: NodeId, presence: Presence) {
         self.set_presence(node, presence);
         self.scheduler.nodes.close(node);
-        self.node_mail.remove(&node);
+        self.node_mail.discard(node);
         self.service_changed();
         for id in self.users_of(node) {
             self.swept(id, node);

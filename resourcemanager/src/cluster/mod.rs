@@ -14,6 +14,7 @@ mod journal;
 mod mailbox;
 mod masters;
 mod membership;
+mod node_mail;
 mod records;
 mod recovery;
 mod sharing;
@@ -30,13 +31,14 @@ use ryarn_proto::{ApplicationId, AttemptId, FromMaster, FromNode, Outcome, Submi
 use tonic::Status;
 
 use crate::queues::Queues;
-use crate::scheduler::{Map, NodeId, Scheduler};
+use crate::scheduler::{Map, NodeId, Scheduler, Set};
 use admission::Admission;
 use application::Application;
 pub(crate) use drain::unknown_node;
 use journal::Journal;
 pub(crate) use masters::attempt_is_over;
 use membership::Member;
+use node_mail::NodeMail;
 pub use records::{ApplicationRecord, Batch, Holder, NodeRecord, Snapshot, Standing};
 use sharing::Sharing;
 use timers::{Timer, Timers};
@@ -130,7 +132,8 @@ pub struct Cluster {
     admission: Admission,
     standings: BTreeMap<Holder, Standing>,
 
-    live: BTreeMap<ApplicationId, Application>,
+    live: Map<ApplicationId, Application>,
+    live_in_order: BTreeSet<ApplicationId>,
     finished: BTreeMap<ApplicationId, ApplicationRecord>,
     finish_order: VecDeque<ApplicationId>,
     sharing: Sharing,
@@ -145,8 +148,8 @@ pub struct Cluster {
     expected: BTreeSet<NodeId>,
 
     /// Applications that may have a step to take, or something to tell.
-    touched: BTreeSet<ApplicationId>,
-    node_mail: BTreeMap<NodeId, Vec<ToNode>>,
+    touched: Set<ApplicationId>,
+    node_mail: NodeMail,
     effects: Vec<Effect>,
 }
 
@@ -164,7 +167,8 @@ impl Cluster {
             settings,
             admission: Admission::default(),
             standings: snapshot.standings.clone(),
-            live: BTreeMap::new(),
+            live: Map::default(),
+            live_in_order: BTreeSet::new(),
             finished: BTreeMap::new(),
             finish_order: VecDeque::new(),
             sharing: Sharing::default(),
@@ -173,8 +177,8 @@ impl Cluster {
             lost: BTreeSet::new(),
             has_service_changed: false,
             expected: BTreeSet::new(),
-            touched: BTreeSet::new(),
-            node_mail: BTreeMap::new(),
+            touched: Set::default(),
+            node_mail: NodeMail::default(),
             effects: Vec::new(),
         };
         cluster.restore(snapshot);
@@ -215,10 +219,12 @@ impl Cluster {
         if std::mem::take(&mut self.has_service_changed) {
             self.touched.extend(self.live.keys());
         }
-        let mut changed = BTreeSet::new();
-        while let Some(id) = self.touched.pop_first() {
-            changed.insert(id);
-            self.advance(id);
+        let mut changed = Vec::new();
+        while !self.touched.is_empty() {
+            let first = changed.len();
+            changed.extend(self.touched.drain());
+            changed[first..].sort_unstable();
+            changed[first..].iter().for_each(|&id| self.advance(id));
         }
         self.grant_room();
         if self.review() {
@@ -227,11 +233,13 @@ impl Cluster {
         self.rebalance();
         self.write_changes();
 
-        for (node, messages) in std::mem::take(&mut self.node_mail) {
-            let name = &self.members[node.0 as usize].address.name;
-            self.effects.extend(messages.into_iter().map(|message| Effect::ToNode(name.clone(), message)));
+        changed.extend(self.touched.drain());
+        changed.sort_unstable();
+        changed.dedup();
+        self.effects.reserve(self.node_mail.len() + 2 * changed.len());
+        for (node, message) in self.node_mail.drain() {
+            self.effects.push(Effect::ToNode(self.members[node.0 as usize].address.name.clone(), message));
         }
-        changed.append(&mut self.touched);
         for id in changed {
             if let Some(application) = self.live.get_mut(&id).filter(|application| !application.has_outcome())
             {

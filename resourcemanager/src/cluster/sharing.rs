@@ -114,7 +114,7 @@ impl Cluster {
     fn refresh_reasons(&mut self) {
         let after = self.sharing.last_explained.map_or(Bound::Unbounded, Bound::Excluded);
         let is_stalled = |&id: &ApplicationId| self.scheduler.stalled_for(id) >= Some(STALL_MILLIS);
-        let rest = self.live.range((after, Bound::Unbounded)).map(|(&id, _)| id);
+        let rest = self.live_in_order.range((after, Bound::Unbounded)).copied();
         let stalled: Vec<_> = rest.filter(is_stalled).take(EXPLAINED_PER_REVIEW).collect();
         self.sharing.last_explained = stalled.get(EXPLAINED_PER_REVIEW - 1).copied();
         self.effects.extend(stalled.into_iter().map(Effect::Changed));

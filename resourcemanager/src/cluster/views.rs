@@ -89,7 +89,7 @@ impl Cluster {
     /// The ids of the applications after `after`, in order.
     pub fn application_ids(&self, after: Option<ApplicationId>) -> impl Iterator<Item = ApplicationId> {
         let range = (after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
-        let mut live = self.live.range(range).map(|(&id, _)| id).peekable();
+        let mut live = self.live_in_order.range(range).copied().peekable();
         let mut finished = self.finished.range(range).map(|(&id, _)| id).peekable();
         std::iter::from_fn(move || {
             let next_finished = finished.peek().copied();
@@ -123,8 +123,8 @@ impl Cluster {
     pub fn log_nodes(&self, id: ApplicationId) -> Vec<NodeAddress> {
         let live = self.live.get(&id).into_iter().flat_map(|application| &application.nodes);
         let names = self.finished.get(&id).into_iter().flat_map(|record| &record.nodes);
-        let nodes = live.chain(names.filter_map(|name| self.node_ids.get(name)));
-        let addresses = nodes.map(|&node| self.member(node).address.clone());
+        let nodes: BTreeSet<_> = live.chain(names.filter_map(|name| self.node_ids.get(name))).collect();
+        let addresses = nodes.into_iter().map(|&node| self.member(node).address.clone());
         addresses.filter(|address| !self.is_node_revoked(&address.name)).collect()
     }
 

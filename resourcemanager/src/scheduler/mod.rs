@@ -43,6 +43,7 @@ pub const MASTER_SEQUENCE: u64 = 1;
 
 /// With a fixed seed, so that the same events give the same effects.
 pub type Map<Key, Value> = std::collections::HashMap<Key, Value, foldhash::fast::FixedState>;
+pub type Set<Key> = std::collections::HashSet<Key, foldhash::fast::FixedState>;
 
 /// The books, and the policy that fills them.
 pub struct Scheduler {
