@@ -7,6 +7,7 @@ use std::sync::Arc;
 use fastrand::Rng;
 use ryarn_mapreduce::wire::{Piece, Plan, Split, TaskPlan};
 use ryarn_proto::Resources;
+use ryarn_resourcemanager::queues::Queues;
 
 use crate::faults::Fault;
 use crate::system::Millis;
@@ -24,6 +25,9 @@ pub fn master_size() -> Resources {
 pub struct Scenario {
     pub nodes: Vec<Resources>,
     pub jobs: Vec<Arc<JobShape>>,
+    pub queues: Queues,
+    /// The same without maxima, which may be too small for a job once nodes are gone for good.
+    pub queues_after_storm: Queues,
     pub weather: Weather,
     pub faults: Vec<Fault>,
     /// How many faults strike at most.
@@ -46,8 +50,18 @@ pub struct Weather {
     pub slow_attempts: u32,
 }
 
+/// The containers of a job that is not MapReduce.
+#[derive(Clone, Debug)]
+pub struct Fleet {
+    pub size: Resources,
+    /// So many as a gang, or else a flood that lasts until all other jobs have ended.
+    pub members: Option<u32>,
+}
+
 #[derive(Debug)]
 pub struct JobShape {
+    pub queue: &'static str,
+    pub fleet: Option<Fleet>,
     pub submitted_at: Millis,
     pub killed_after: Option<Millis>,
     pub maps: u32,
@@ -73,6 +87,47 @@ fn pick<T: Copy, const N: usize>(random: &mut Rng, choices: [T; N]) -> T {
 
 impl Scenario {
     pub fn draw(random: &mut Rng) -> Self {
+        let scenario = Self::draw_for_one_team(random);
+        if random.u32(..4) == 0 { scenario.shared(random) } else { scenario }
+    }
+
+    /// Adds queues and other frameworks. Half of these runs are calm, so that deadlines can be checked.
+    fn shared(mut self, random: &mut Rng) -> Self {
+        let [prod, batch] = pick(random, [[100, 0], [100, 0], [50, 50], [30, 0]]);
+        let (warning, order) = (pick(random, [0, 300, 2000]), pick(random, ["fair", "fair", "fifo"]));
+        let queues = |maximum: u32| {
+            let file = format!(
+                "preemption_warning = '{warning}ms'
+                 queue = [{{ name = 'prod', guarantee = '{prod}%', order = '{order}' }},
+                          {{ name = 'batch', guarantee = '{batch}%', maximum = '{maximum}%' }},
+                          {{ name = 'batch.day', guarantee = '{batch}%' }}, {{ name = 'batch.night' }}]"
+            );
+            Queues::parse(&file).expect("the guarantees add up")
+        };
+        (self.queues, self.queues_after_storm) = (queues(pick(random, [50, 75, 100, 100])), queues(100));
+        let has_flood = random.u32(..4) == 0;
+        self.jobs.clear();
+        for _ in 0..random.u32(2..=4) {
+            // A gang fits beside its own master on any node. Beside a flood's too, if there is one.
+            let size = Resources::new(if has_flood { 64 } else { 256 }, 250);
+            let fleet = random.bool().then(|| Fleet { size, members: Some(pick(random, [2, 3, 4, 4])) });
+            let queue = pick(random, ["prod", "batch.day", "batch.night"]);
+            self.jobs.push(Arc::new(JobShape { queue, fleet, ..JobShape::draw(random) }));
+        }
+        if has_flood {
+            self.nodes.truncate(2);
+            self.nodes.iter_mut().for_each(|node| *node = Resources::new(2560, node.cpu_millis.min(2000)));
+            let fleet = Some(Fleet { size: Resources::new(64, 250), members: None });
+            let flood = JobShape { queue: "batch.night", fleet, task_millis: 3000, ..JobShape::draw(random) };
+            self.jobs.push(Arc::new(flood));
+        }
+        if random.bool() {
+            (self.strikes, self.weather.delays, self.weather.breaks) = (0, 0, 0);
+        }
+        self
+    }
+
+    fn draw_for_one_team(random: &mut Rng) -> Self {
         // Any node can hold a master beside the largest task.
         let node =
             |random: &mut Rng| Resources::new(pick(random, [1280, 1536, 2560]), random.u64(1..=3) * 1000);
@@ -81,6 +136,8 @@ impl Scenario {
         Self {
             nodes: (0..random.u32(1..=4)).map(|_| node(random)).collect(),
             jobs: (0..pick(random, [1, 1, 2, 3])).map(|_| Arc::new(JobShape::draw(random))).collect(),
+            queues: Queues::default(),
+            queues_after_storm: Queues::default(),
             weather: Weather {
                 delays: pick(random, [0, 0, 10, 40]),
                 breaks: pick(random, [0, 0, 5, 20]),
@@ -102,6 +159,8 @@ impl JobShape {
         let (maps, task_millis) = (random.u32(..=12), pick(random, [20, 500, 3000]));
         let size = |random: &mut Rng| Resources::new(pick(random, [512, 512, 1024]), 1000);
         Self {
+            queue: "default",
+            fleet: None,
             submitted_at: random.u64(..3000),
             killed_after: (random.u32(..8) == 0).then(|| random.u64(..task_millis * 8)),
             maps,
@@ -120,6 +179,9 @@ impl JobShape {
     }
 
     pub fn largest_container(&self) -> Resources {
+        if let Some(fleet) = &self.fleet {
+            return fleet.size.clone();
+        }
         let mut largest = self.map_size.clone();
         largest.raise_to(&self.reduce_size);
         largest

@@ -58,6 +58,7 @@ impl<'a> World<'a> {
             next_look = now + 1000;
             if now >= STORM {
                 self.system.weather = Weather::default();
+                self.system.queues.clone_from(&self.scenario.queues_after_storm);
             }
             let Some(leftover) = checks::leftover(&self.system) else { break };
             assert!(now < STORM.max(self.last_repair) + RECOVERY, "long after healing, {leftover}");
@@ -125,6 +126,7 @@ impl<'a> World<'a> {
         self.trace
             .note(system.now(), format_args!("FAULT {fault:?} strikes {} ({victim:?})", system.role(victim)));
         self.summary.faults += 1;
+        system.checks.sharing.is_disturbed = true;
         if let Some(repair) = fault.strike(system, victim) {
             let outage = system.spell(self.scenario.longest_outage);
             system.agenda.add(outage, Happening::Repair(repair));

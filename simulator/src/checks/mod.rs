@@ -5,6 +5,7 @@ mod losses;
 mod outcomes;
 mod output;
 mod room;
+mod sharing;
 mod winners;
 
 use std::collections::BTreeMap;
@@ -13,7 +14,10 @@ use ryarn_mr_appmaster::job::Effect;
 use ryarn_proto::{ApplicationId, AttemptId, FinalStatus};
 use ryarn_resourcemanager::cluster::Cluster;
 
-use self::{blame::Blame, losses::Losses, outcomes::Outcomes, output::Output, room::Room, winners::Winners};
+use self::{
+    blame::Blame, losses::Losses, outcomes::Outcomes, output::Output, room::Room, sharing::Sharing,
+    winners::Winners,
+};
 use crate::Summary;
 use crate::scenario::Weather;
 use crate::system::{Host, JobFiles, Millis, Role, System};
@@ -25,12 +29,15 @@ pub struct Checks {
     pub outcomes: Outcomes,
     pub output: Output,
     pub room: Room,
+    pub sharing: Sharing,
     pub winners: Winners,
 }
 
 impl Checks {
     pub fn new(weather: Weather) -> Self {
-        Self { losses: Losses::new(weather.delays > 0), ..Self::default() }
+        let mut checks = Self { losses: Losses::new(weather.delays > 0), ..Self::default() };
+        checks.sharing.is_disturbed = weather.delays > 0 || weather.breaks > 0;
+        checks
     }
 
     pub fn job_acted(&mut self, master: AttemptId, effect: &Effect, now: Millis) {
@@ -73,7 +80,9 @@ pub fn leftover(system: &System) -> Option<&'static str> {
 /// Compares what users were told with what they find, and counts the outcomes.
 pub fn conclude(system: &System, summary: &mut Summary) {
     for (id, ending) in system.checks.outcomes.endings() {
-        output::compare(id, ending, &system.jobs[&id].staging);
+        if system.jobs[&id].shape.fleet.is_none() {
+            output::compare(id, ending, &system.jobs[&id].staging);
+        }
         match ending.status {
             FinalStatus::Succeeded => summary.succeeded += 1,
             FinalStatus::Killed => summary.killed += 1,

@@ -55,6 +55,10 @@ impl Outcomes {
         self.acknowledged.iter().all(|id| self.endings.contains_key(id))
     }
 
+    pub fn are_all_final_but(&self, one: ApplicationId) -> bool {
+        self.acknowledged.iter().all(|id| *id == one || self.endings.contains_key(id))
+    }
+
     pub fn endings(&self) -> impl Iterator<Item = (ApplicationId, &Ending)> {
         self.endings.iter().map(|(&id, ending)| (id, ending))
     }

@@ -31,6 +31,7 @@ impl Client {
         assert!(system.jobs.insert(self.id, files).is_none(), "{} was issued twice", self.id);
         let submission = Submission {
             id: Some(self.id),
+            queue: self.shape.queue.into(),
             master: Some(launch(MASTER)),
             master_size: Some(master_size()),
             max_attempts: self.shape.master_attempts,
@@ -45,15 +46,18 @@ impl Client {
 impl Program for Client {
     fn handle(&mut self, system: &mut System, me: Pid, input: Input) {
         match self.calls.hear(system, me, input) {
-            Heard::Other(Input::Began) => self.call(system, me, Call::NewApplication),
+            Heard::Other(Input::Began | Input::Alarm(Alarm::Step)) => {
+                self.call(system, me, Call::NewApplication)
+            }
             Heard::Ended(_, Answer::Id(id)) => {
                 self.id = id;
                 self.submit(system, me);
             }
-            // The id lapsed with the ResourceManager that issued it, so the user runs the command again.
+            // The id lapsed with the ResourceManager that issued it, or the queue is too small for now, so the
+            // user runs the command again.
             Heard::Ended(Call::Submit(_), Answer::Refused) => {
                 system.jobs.remove(&self.id);
-                self.call(system, me, Call::NewApplication);
+                system.set_alarm(me, 2000, Alarm::Step);
             }
             Heard::Ended(Call::Submit(_), _) => match self.shape.killed_after {
                 Some(delay) => system.set_alarm(me, delay, Alarm::Cancel),

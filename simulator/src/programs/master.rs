@@ -9,19 +9,16 @@ use ryarn_mapreduce::wire::assignment::Work;
 use ryarn_mapreduce::wire::to_worker::Order;
 use ryarn_mapreduce::wire::{Assignment, Split};
 use ryarn_mr_appmaster::job::{Attempt, Effect, Event, Job, Kind, Part, WorkerEvent};
-use ryarn_nodemanager::lifecycle::Start;
 use ryarn_proto::exit_status::{ABORTED, KILLED_BY_RESOURCEMANAGER};
 use ryarn_proto::{AttemptId, ContainerId, FinalStatus, Grant, Outcome};
 
 use super::calls::{Calls, Heard};
 use super::deadline::Deadline;
 use super::master_link::{Dismissed, MasterLink};
-use super::{WORKER, launch};
+use super::{WORKER, start_granted};
 use crate::system::{
-    Alarm, Answer, Call, Host, Input, Message, Millis, Pid, Program, Socket, Staging, System, node_number,
+    Alarm, Answer, Call, Host, Input, Message, Millis, Pid, Program, Socket, Staging, System,
 };
-
-const START_PATIENCE: Millis = 30_000;
 
 enum Phase {
     Registering,
@@ -169,12 +166,8 @@ impl Master {
     }
 
     fn start(&mut self, system: &mut System, me: Pid, grant: Grant) {
-        let (container, size) = (grant.container.unwrap_or_default(), grant.size.unwrap_or_default());
-        let node = node_number(&grant.access.unwrap_or_default().node.unwrap_or_default().name);
-        let start = Start { container, user: String::new(), size, origin: None, launch: launch(WORKER) };
-        self.workers.insert(container, None);
-        let call = Call::Start(Box::new(start), grant.registration_number);
-        self.calls.make(system, me, Host::Node(node), call, START_PATIENCE);
+        self.workers.insert(grant.container.unwrap_or_default(), None);
+        start_granted(system, me, &mut self.calls, grant, WORKER);
     }
 
     fn assign(&self, system: &mut System, container: ContainerId, attempt: Attempt) {

@@ -191,6 +191,7 @@ impl NodeManager {
                 Effect::Run(id) => {
                     let start = self.localizing.remove(&id).expect("only a localized container runs");
                     let program = load(system, self.node, &start);
+                    system.machines[self.node].origins.extend(start.origin.map(|origin| (id, origin)));
                     system.run_container(self.node, id, start.size, program);
                 }
                 Effect::Stop(verdict) => system.stop_container(self.node, verdict),

@@ -34,7 +34,7 @@ pub fn start_resourcemanager(system: &mut System) {
         owner: USER.into(),
         node_expiry_millis: 10_000,
         max_finished_applications: 1000,
-        queues: Default::default(),
+        queues: system.queues.clone(),
     };
     let cluster = Cluster::new(Now { monotonic: 0, unix: born }, settings, system.store.clone());
     system.checks.outcomes.look_at_all(&cluster);
@@ -178,6 +178,9 @@ impl ResourceManager {
     }
 
     fn settle(&mut self, system: &mut System, me: Pid) {
+        if *self.cluster.queues() != system.queues {
+            self.feed(system, Event::SetQueues(system.queues.clone()));
+        }
         for effect in self.cluster.settle(self.now(system)) {
             match effect {
                 Effect::Store(batch) => {
@@ -188,10 +191,13 @@ impl ResourceManager {
                 Effect::Saved(id) => self.answer_callers(system, id),
                 Effect::ToNode(name, message) => {
                     system.checks.blame.masters_launched(&message.starts, system.agenda.now());
+                    system.checks.sharing.node_told(&message);
                     self.send(system, &Peer::Node(name), Message::ToNode(Box::new(message)));
                 }
                 Effect::ToMaster(attempt, message) => {
                     system.checks.room.granted(&message.grants);
+                    let fleet = system.jobs[&attempt.application_id()].shape.fleet.as_ref();
+                    system.checks.sharing.master_told(&message.grants, fleet.and_then(|it| it.members));
                     self.send(system, &Peer::Master(attempt), Message::ToMaster(Box::new(message)));
                 }
                 Effect::DismissNode(name) => {
@@ -207,6 +213,7 @@ impl ResourceManager {
             }
         }
         system.checks.room.audit(&self.cluster);
+        system.checks.sharing.pass_ended(&self.cluster, &system.machines, system.agenda.now());
         self.deadline.wake_by(system, me, self.cluster.next_deadline().map(|due| self.born + due));
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use ryarn_nodemanager::lifecycle::{Event, Inventory};
 use ryarn_proto::exit_status::ABORTED;
-use ryarn_proto::{ApplicationId, Completion, ContainerId, LiveContainer, Resources};
+use ryarn_proto::{ApplicationId, Completion, ContainerId, LiveContainer, Origin, Resources};
 
 use super::{Happening, Host, Input, Millis, Pid, Program, Role, System};
 
@@ -25,6 +25,7 @@ pub struct Machine {
     /// The latest NodeManager, which may be dead.
     pub daemon: Option<Pid>,
     pub containers: BTreeMap<ContainerId, (Pid, Resources)>,
+    pub origins: BTreeMap<ContainerId, Origin>,
     pub folders: BTreeMap<ApplicationId, Folder>,
     pub is_disk_full: bool,
     /// Every attempt fails here, though the node looks healthy.
@@ -48,7 +49,7 @@ impl Machine {
         let live = |(&id, (_, size)): (_, &(_, Resources))| LiveContainer {
             id: Some(id),
             size: Some(size.clone()),
-            origin: None,
+            origin: self.origins.get(&id).copied(),
         };
         Inventory {
             running: self.containers.iter().map(live).collect(),

@@ -13,6 +13,7 @@ use std::sync::Arc;
 use fastrand::Rng;
 use ryarn_proto::{ApplicationId, Completion};
 use ryarn_resourcemanager::cluster::Snapshot;
+use ryarn_resourcemanager::queues::Queues;
 
 pub use self::agenda::Millis;
 pub use self::machines::{Machine, RESTART_GRACE, node_name, node_number};
@@ -57,6 +58,8 @@ pub struct System {
     pub jobs: BTreeMap<ApplicationId, JobFiles>,
     /// The ResourceManager's disk.
     pub store: Snapshot,
+    /// Its queue file, which it reloads as soon as that changes.
+    pub queues: Queues,
     /// The latest one, which may be dead.
     pub resourcemanager: Option<Pid>,
     pub unpowered: Vec<Host>,
@@ -74,6 +77,7 @@ impl System {
             machines: scenario.nodes.iter().cloned().map(Machine::new).collect(),
             jobs: BTreeMap::new(),
             store: Snapshot::default(),
+            queues: scenario.queues.clone(),
             resourcemanager: None,
             unpowered: Vec::new(),
             processes: Vec::new(),
