@@ -98,13 +98,18 @@ class Ryarn:
         return env
 
 
+def build(*target: str) -> Path:
+    """A fresh release build of one program of this checkout."""
+    print(f"building {target[-1]}", file=sys.stderr)
+    command = ["cargo", "build", "--release", *target, "--message-format=json"]
+    messages = map(json.loads, process.run(command, cwd=CHECKOUT).stdout.splitlines())
+    return Path(next(built for message in messages if (built := message.get("executable"))))
+
+
 def locate(path: Path | None) -> Ryarn:
     """The executable at `path`, or else a fresh release build of this checkout."""
     if path is None:
-        print("building ryarn", file=sys.stderr)
-        build = ["cargo", "build", "--release", "--bin", "ryarn", "--message-format=json"]
-        messages = map(json.loads, process.run(build, cwd=CHECKOUT).stdout.splitlines())
-        path = Path(next(built for message in messages if (built := message.get("executable"))))
+        path = build("--bin", "ryarn")
     if not path.is_file():
         raise SystemExit(f"{path} does not exist")
     return Ryarn(path.resolve())

@@ -1,5 +1,8 @@
 //! Who may do what.
 
+#[path = "queues.rs"]
+mod queues;
+
 use std::time::Duration;
 
 use ryarn_proto::config::{self, ClientConfig};
@@ -20,6 +23,10 @@ fn run_with(sandbox: &Sandbox, token: &str, arguments: &[&str]) -> Finished {
     let owners: ClientConfig = config::load(&sandbox.path("../cluster/client.toml")).unwrap();
     sandbox.write("../other.toml", ClientConfig { token: token.into(), ..owners }.to_toml());
     sandbox.run(&[&["--config", "../other.toml"], arguments].concat())
+}
+
+pub fn run_as(sandbox: &Sandbox, user: &str, arguments: &[&str]) -> Finished {
+    run_with(sandbox, &token(&root_key(sandbox), Purpose::User(user.into())), arguments)
 }
 
 #[test]

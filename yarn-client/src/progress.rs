@@ -11,6 +11,8 @@ use crate::terminal::{REDRAWS, note, one_line, redraw};
 const LINE_INTERVAL: Duration = Duration::from_secs(1);
 /// A wait that is over sooner needs no explanation.
 const SHORT_WAIT: Duration = Duration::from_secs(1);
+/// The least time between explanations, whose numbers change with all that others do.
+const REASON_INTERVAL: Duration = Duration::from_secs(10);
 
 /// What has been shown so far.
 pub(crate) struct Progress {
@@ -18,6 +20,7 @@ pub(crate) struct Progress {
     reason: String,
     /// When to show `reason`, if that is still to do.
     reason_due: Option<Instant>,
+    next_reason: Instant,
     notices: Vec<String>,
     attempt: u32,
     next_line: Instant,
@@ -26,13 +29,23 @@ pub(crate) struct Progress {
 impl Progress {
     pub(crate) fn new(now: Instant) -> Self {
         let (phases, reason, notices) = Default::default();
-        Self { phases, reason, reason_due: None, notices, attempt: 1, next_line: now + LINE_INTERVAL }
+        Self {
+            phases,
+            reason,
+            reason_due: None,
+            next_reason: now,
+            notices,
+            attempt: 1,
+            next_line: now + LINE_INTERVAL,
+        }
     }
 
     /// Shows what is new. If something was held back, returns when to call again.
     pub(crate) fn show(&mut self, now: Instant, application: &Application) -> Option<Instant> {
         self.show_notices(application);
-        let reason_due = self.show_reason(now, &application.diagnostics);
+        // One that runs tasks shows its progress instead.
+        let reason = if application.running_containers > 1 { "" } else { &application.diagnostics };
+        let reason_due = self.show_reason(now, reason);
         let phases_due = self.show_phases(now, phases_text(application.report.as_ref()));
         reason_due.into_iter().chain(phases_due).min()
     }
@@ -40,10 +53,12 @@ impl Progress {
     fn show_reason(&mut self, now: Instant, reason: &str) -> Option<Instant> {
         if reason != self.reason {
             self.reason = reason.into();
-            self.reason_due = (!reason.is_empty()).then_some(now + SHORT_WAIT);
+            let due = self.reason_due.unwrap_or(self.next_reason.max(now + SHORT_WAIT));
+            self.reason_due = (!reason.is_empty()).then_some(due);
         }
         if self.reason_due.take_if(|due| *due <= now).is_some() {
             note(reason);
+            self.next_reason = now + REASON_INTERVAL;
         }
         self.reason_due
     }

@@ -1,0 +1,25 @@
+"""How many containers the ResourceManager's core grants a second, on one thread."""
+
+import json
+import statistics
+from collections.abc import Iterator
+
+from harness import process, report, ryarn
+from harness.cases import Plan
+
+GRANTS = 2_000_000
+TARGET = 250_000
+
+
+def grant_rate(plan: Plan) -> Iterator[report.Row]:
+    program = ryarn.build("--package", "ryarn-resourcemanager", "--example", "grant-rate")
+    for nodes, target in (10_000, TARGET), (100_000, TARGET // 2):
+        count = max(1000, round(nodes * plan.scale))
+        argv = program, str(count), str(round(GRANTS * plan.scale))
+        runs = [json.loads(process.run(argv).stdout) for _ in range(plan.runs)]
+        rate = statistics.median(run["grants_per_second"] for run in runs)
+        yield report.Row(
+            f"scheduler core, {count:,} nodes, {runs[0]['busy_cores_percent']:.0f}% of cores busy",
+            f"{rate:,.0f} grants/s",
+            target=report.Target(f"at least {target:,}", rate >= target),
+        )
