@@ -90,7 +90,6 @@ impl Cgroups {
             write(&top.join(DAEMON), "cgroup.procs", own)?;
         }
         let [keeper, containers] = ["keeper", "containers"].map(|part| top.join(format!("{part}-{node}")));
-        create(&keeper)?;
         create(&containers)?;
         for parent in [top, &containers] {
             write(parent, "cgroup.subtree_control", CONTROLLERS.map(|name| format!("+{name}")).join(" "))?;
@@ -102,6 +101,9 @@ impl Cgroups {
 
     /// Moves a keeper that the daemon has just started, so that ending the daemon's cgroup spares it.
     pub fn take_in_keeper(&self, pid: u32) -> io::Result<()> {
+        // Made anew: some kernels kill whatever is created from a cgroup whose `cgroup.kill` was ever used.
+        let _ = fs::remove_dir(&self.keeper);
+        fs::create_dir_all(&self.keeper).map_err(failed_to("create", &self.keeper))?;
         write(&self.keeper, "cgroup.procs", pid)
     }
 

@@ -119,7 +119,8 @@ impl<'a> Supervisor<'a> {
 
         exits::append(&fixtures.exits, &exit);
         let published = fixtures.has_published();
-        self.fixtures = are_pipes_empty.then_some(fixtures);
+        // A failure may come of a folder that was removed, so the next container has them made anew.
+        self.fixtures = (are_pipes_empty && exit.exit_status == 0).then_some(fixtures);
         Ok(News { wrote, exit: Some(exit), untouched: work.is_untouched(), published })
     }
 

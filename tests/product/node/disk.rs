@@ -11,6 +11,7 @@ use super::rig::{Rig, shell};
 use super::{assert_ends, fetch, with_files};
 use crate::cluster::status;
 use crate::harness::wait_until;
+use crate::jobs::counter;
 
 /// Starts the node anew with a file system of `size` over `folder`. Says whether this account may mount one.
 fn mount_small_disk(rig: &mut Rig, folder: &Path, size: &str) -> bool {
@@ -26,7 +27,7 @@ fn with_disks(restart_grace: &str) -> (Rig, [PathBuf; 3]) {
     let disks = |state: &Path| ["a", "b", "c"].map(|name| state.join(name));
     let rig = Rig::configured(|node, _| {
         node.scratch_dirs = Some(disks(&node.state_dir).into());
-        node.restart_grace = Some(restart_grace.into());
+        (node.restart_grace, node.vcores) = (Some(restart_grace.into()), Some(2.0));
     });
     let disks = disks(&rig.state);
     (rig, disks)
@@ -57,6 +58,20 @@ fn one_applications_folders_are_spread_over_the_disks_and_found_after_a_restart(
     let application = master.application.to_string();
     rig.end(master);
     assert!(disks.iter().all(|disk| !disk.join("apps").join(&application).exists()));
+}
+
+#[test]
+fn a_reduce_reads_map_output_in_place_from_other_disks() {
+    let (rig, _) = with_disks("0s");
+    (0..6).for_each(|number| rig.sandbox.write(&format!("in/{number}"), "common\n"));
+    rig.sandbox.write("reducer", "cat; IFS=:; ls $RYARN_MORE_SHARED_DIRS");
+    // A reduce of another size gets a container of its own, on the disk after the maps'.
+    let job = "mr streaming -D mapreduce.job.maps=6 -D mapreduce.reduce.memory.mb=300 -input in -output out \
+        -file reducer -mapper cat -reducer";
+    let finished = rig.sandbox.run(&Vec::from_iter(job.split(' ').chain(["sh reducer"]))).succeeds();
+    let output = String::from_utf8(rig.sandbox.output("out")).unwrap();
+    assert!(output.matches("common").count() == 6 && output.contains(".index"), "{output}");
+    assert_eq!(counter(&finished, "Bytes read in place"), counter(&finished, "Reduce shuffle bytes"));
 }
 
 #[test]
