@@ -11,6 +11,7 @@ from harness import process
 from harness.peers.hdfs import HOSTS
 from harness.ryarn import Ryarn, counter
 from proxies import Fault
+from stores import containers, wait_until
 from test_storage_jobs import lines
 
 pytestmark = pytest.mark.full
@@ -111,6 +112,15 @@ def test_maps_run_where_their_blocks_are(ryarn, folder, tmp_path):
         text = re.sub(r'(?m)^((host|listen) = ")127\.0\.0\.1', rf"\g<1>{host}", file.read_text())
         file.write_text(text)
     client = Ryarn(ryarn.executable, home / "client.toml")
+    have_started = threading.Event()
+
+    def start_together(call):
+        """Or the first node to start could run every map."""
+        if call.startswith("getBlockLocations") and containers(client, "mr-worker"):
+            wait_until(lambda: have_started.is_set() or len(containers(client, "mr-worker")) == 3)
+            have_started.set()
+
+    folder.proxy.before = start_together
     with process.daemon([ryarn.executable, "up", home], tmp_path / "up.log") as up:
         nodes = "node", "list", "--json"
         up.wait_until(lambda: folder.run(client, *nodes, check=False).stdout.count("RUNNING") == 3)
