@@ -61,7 +61,6 @@ fn access_lists_are_kept() {
 fn a_file_saved_on_windows_is_the_same_file() {
     let saved = format!("\u{feff}{}", FILE.trim_end().replace('\n', "\r\n"));
     assert_eq!(Queues::parse(&saved), Queues::parse(FILE));
-    assert_eq!(Queues::parse(""), Ok(Queues::default()));
 }
 
 #[test]
@@ -72,6 +71,7 @@ fn each_fault_is_reported_with_its_line() {
         ("\"60%\"", "\"-5%\"", 4, "percentage"),
         ("\"60%\"", "\"NaN%\"", 4, "percentage"),
         ("\"60%\"", "\"90%\"", 4, "above its `maximum`"),
+        (FILE, "", 1, "is empty"),
         ("order", "ordre", 6, "ordre"),
         ("\"12.5%\"", "\"61%\"", 12, "come to 61%"),
         ("\"lab.urgent\"", "\"lab.batch\"", 16, "twice"),
