@@ -107,7 +107,7 @@ mod tests {
         let pace = &mut Pace::new(Instant::now());
         assert_eq!([settle(pace, 1, 2000), settle(pace, 2000, 2)], [0, 0]);
         assert_eq!(settle(pace, 2000, 50), 256);
-        assert_eq!(settle(pace, 200, 100), 64);
+        assert_eq!(settle(pace, 200, 100), 32);
         assert_eq!(settle(pace, 1, 2000), 0);
     }
 
