@@ -95,5 +95,11 @@ def daemon(
                 child.kill()
 
 
+def status(folder: Path, field: str) -> int:
+    """A number from the `status` file in a folder of /proc."""
+    fields = dict(line.split(":", 1) for line in (folder / "status").read_text().splitlines())
+    return int(fields[field].split()[0])
+
+
 def _tail(text: str) -> str:
     return "\n".join(text.splitlines()[-40:])

@@ -55,17 +55,23 @@ class Ryarn:
             yield client
 
     @contextmanager
+    def resourcemanager(self) -> Iterator[tuple[Path, "Ryarn", Daemon]]:
+        """Yields a new cluster's folder, a client and the ResourceManager. No node runs."""
+        with self._new_cluster(1) as (folder, client):
+            config = folder / "resourcemanager.toml"
+            with self._daemon(folder, "resourcemanager", "--config", config) as manager:
+                manager.wait_until(lambda: client._running_nodes() is not None)
+                yield folder, client, manager
+
+    @contextmanager
     def separate_daemons(self) -> Iterator[tuple["Ryarn", Daemon, Daemon]]:
         """Yields a client, the ResourceManager and the NodeManager of a new one-node cluster."""
-        with self._new_cluster(1) as (folder, client):
-            manager_args = "resourcemanager", "--config", folder / "resourcemanager.toml"
-            with self._daemon(folder, *manager_args) as manager:
-                manager.wait_until(lambda: client._running_nodes() is not None)
-                with self._daemon(
-                    folder, "nodemanager", "--config", folder / "node-1.toml"
-                ) as node:
-                    node.wait_until(lambda: client._running_nodes() == 1)
-                    yield client, manager, node
+        with (
+            self.resourcemanager() as (folder, client, manager),
+            self._daemon(folder, "nodemanager", "--config", folder / "node-1.toml") as node,
+        ):
+            node.wait_until(lambda: client._running_nodes() == 1)
+            yield client, manager, node
 
     @contextmanager
     def _new_cluster(self, nodes: int) -> Iterator[tuple[Path, "Ryarn"]]:
@@ -101,7 +107,7 @@ class Ryarn:
 def build(*target: str) -> Path:
     """A fresh release build of one program of this checkout."""
     print(f"building {target[-1]}", file=sys.stderr)
-    command = ["cargo", "build", "--release", *target, "--message-format=json"]
+    command = ["cargo", "build", "--release", "--workspace", *target, "--message-format=json"]
     messages = map(json.loads, process.run(command, cwd=CHECKOUT).stdout.splitlines())
     return Path(next(built for message in messages if (built := message.get("executable"))))
 

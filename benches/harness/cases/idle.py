@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness import lines, report
+from harness import lines, process, report
 from harness.cases import Plan
 from harness.race import warm_up
 from harness.report import Row, Target
@@ -28,7 +28,7 @@ def daemons(plan: Plan) -> Iterator[Row]:
         before = {name: _switches(family) for name, family in families.items()}
         time.sleep(WATCH_SECONDS)
         for name, family in families.items():
-            own, *helpers = (_status(process, "VmRSS") * 1024 for process in family)
+            own, *helpers = (process.status(member, "VmRSS") * 1024 for member in family)
             beside = f", and {report.amount(sum(helpers))} in its helpers" if helpers else ""
             yield Row(
                 f"idle {name}: resident",
@@ -48,21 +48,16 @@ def daemons(plan: Plan) -> Iterator[Row]:
 
 def _family(pid: int) -> list[Path]:
     """The /proc folders of a process and then its descendants."""
-    process = Path("/proc", str(pid))
-    children = [pid for file in process.glob("task/*/children") for pid in file.read_text().split()]
-    return [process, *(member for child in children for member in _family(int(child)))]
+    folder = Path("/proc", str(pid))
+    children = [pid for file in folder.glob("task/*/children") for pid in file.read_text().split()]
+    return [folder, *(member for child in children for member in _family(int(child)))]
 
 
 def _switches(family: list[Path]) -> dict[Path, int]:
     """By thread, so that one that ends meanwhile does not count as negative."""
     return {
-        thread: _status(thread, "voluntary_ctxt_switches")
-        + _status(thread, "nonvoluntary_ctxt_switches")
-        for process in family
-        for thread in process.glob("task/*")
+        thread: process.status(thread, "voluntary_ctxt_switches")
+        + process.status(thread, "nonvoluntary_ctxt_switches")
+        for member in family
+        for thread in member.glob("task/*")
     }
-
-
-def _status(folder: Path, field: str) -> int:
-    fields = dict(line.split(":", 1) for line in (folder / "status").read_text().splitlines())
-    return int(fields[field].split()[0])

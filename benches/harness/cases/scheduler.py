@@ -12,7 +12,7 @@ TARGET = 250_000
 
 
 def grant_rate(plan: Plan) -> Iterator[report.Row]:
-    program = ryarn.build("--package", "ryarn-resourcemanager", "--example", "grant-rate")
+    program = ryarn.build("--example", "grant-rate")
     for nodes, target in (10_000, TARGET), (100_000, TARGET // 2):
         count = max(1000, round(nodes * plan.scale))
         argv = program, str(count), str(round(GRANTS * plan.scale))
