@@ -8,7 +8,7 @@ use ryarn_storage::{Kind, Location, Status, failed_to, in_parallel, sync_folder}
 use uuid::Uuid;
 
 use super::destination::{Destination, identical};
-use super::item::{EXISTS, IS_FOLDER, Item, NOT_FOLDER, is_on_s3, real_name};
+use super::item::{EXISTS, IS_FOLDER, Item, NOT_FOLDER, real_name};
 use super::read::{BUFFER_BYTES, open};
 use super::{Arguments, Fault, Shell};
 
@@ -101,7 +101,7 @@ impl Copier {
         let (operands, destination) = arguments.sources_and_destination();
         let destination = Destination::find(shell, destination)?;
         if operands != [STDIN] {
-            let sources = operands.iter().map(|operand| Item::local(operand)).collect::<io::Result<_>>()?;
+            let sources = operands.iter().map(|operand| local_source(operand)).collect::<io::Result<_>>()?;
             return self.copy_all(shell, sources, &destination);
         }
         let mut target = destination.item;
@@ -114,8 +114,14 @@ impl Copier {
     }
 }
 
+/// Hadoop takes a space in a local name only as `%20`, so scripts write that.
+fn local_source(operand: &str) -> io::Result<Item> {
+    let item = Item::local(operand)?;
+    if item.found.is_some() { Ok(item) } else { Item::local(&operand.replace("%20", " ")) }
+}
+
 fn make_parents(target: &Item) -> io::Result<()> {
-    let parent = target.location.parent().filter(|parent| !is_on_s3(parent));
+    let parent = target.location.parent().filter(|parent| !parent.is_on_s3());
     parent.map_or(Ok(()), |parent| parent.make_folders())
 }
 
@@ -148,7 +154,7 @@ fn write_whole(
         like.map_or(Ok(()), |source| preserve(source, location))
     };
     let location = &target.location;
-    if target.found.is_none() && is_on_s3(location) {
+    if target.found.is_none() && location.is_on_s3() {
         return write(location);
     }
     let folder = location.parent().ok_or_else(|| target.error(IS_FOLDER))?;

@@ -61,7 +61,7 @@ impl Item {
 
     /// Checks that a new file could be made here. If not, the error has the full name too.
     pub fn require_parent(&self) -> io::Result<()> {
-        let parent = self.location.parent().filter(|_| !is_on_s3(&self.location));
+        let parent = self.location.parent().filter(|_| !self.location.is_on_s3());
         if parent.map(|parent| parent.find()).transpose()?.is_some_and(|found| found.is_none()) {
             return Err(self.not_found_in_full());
         }
@@ -135,9 +135,4 @@ pub fn real_name(location: &Location) -> PathBuf {
     let Some(path) = location.local_path() else { return location.url() };
     let resolve = |known: &Path| Some(known.canonicalize().ok()?.join(path.strip_prefix(known).ok()?));
     path.ancestors().find_map(resolve).unwrap_or(path)
-}
-
-/// There, a file appears whole, a rename is a copy, and a folder needs no making.
-pub fn is_on_s3(location: &Location) -> bool {
-    location.to_bytes().starts_with(b"s3")
 }
