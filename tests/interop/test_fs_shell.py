@@ -78,7 +78,7 @@ def hadoops(hdfs, ryarn, tmp_path_factory):
 
 def essence(words, answer, is_hdfs):
     """Leaves out the time of day, the usage text, and what only HDFS has."""
-    out = re.sub(r"20(?!20)\d\d-\d\d-\d\d \d\d:\d\d", "TIME", answer.stdout)
+    out = re.sub(r"(?!2020)\d{4}-\d\d-\d\d \d\d:\d\d", "TIME", answer.stdout)
     errors = [line for line in answer.stderr.splitlines() if not re.search(r"\b(INFO|WARN) ", line)]
     errors = errors[:1] if answer.status == MISUSE else errors
     errors = [re.sub(r"(hdfs|s3a)://[^/]*", "hdfs://", line) for line in errors]

@@ -30,6 +30,7 @@ pub fn touchz(shell: &mut Shell, arguments: Arguments) -> Result<(), Fault> {
     shell.each_operand(arguments.operands, |_, item| match &item.found {
         None => create_empty(item),
         Some(_) if item.file()?.version.length > 0 => Err(item.error("Not a zero-length file")),
+        Some(_) if item.location.is_on_s3() => Ok(()),
         Some(_) => item.location.set_modified(SystemTime::now()),
     })
 }

@@ -61,7 +61,7 @@ impl Item {
 
     /// Checks that a new file could be made here. If not, the error has the full name too.
     pub fn require_parent(&self) -> io::Result<()> {
-        let parent = self.location.parent().filter(|_| !self.location.is_on_s3());
+        let parent = self.location.parent();
         if parent.map(|parent| parent.find()).transpose()?.is_some_and(|found| found.is_none()) {
             return Err(self.not_found_in_full());
         }
