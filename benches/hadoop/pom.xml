@@ -51,10 +51,21 @@
       <artifactId>hadoop-yarn-server-timelineservice</artifactId>
       <version>${hadoop.version}</version>
     </dependency>
-    <!-- Job code only: without its dependencies it runs on the Hadoop above. -->
+    <!-- Job code only: without their dependencies these two run on the Hadoop above. -->
     <dependency>
       <groupId>org.apache.hadoop</groupId>
       <artifactId>hadoop-mapreduce-examples</artifactId>
+      <version>3.4.2</version>
+      <exclusions>
+        <exclusion>
+          <groupId>*</groupId>
+          <artifactId>*</artifactId>
+        </exclusion>
+      </exclusions>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.hadoop</groupId>
+      <artifactId>hadoop-streaming</artifactId>
       <version>3.4.2</version>
       <exclusions>
         <exclusion>

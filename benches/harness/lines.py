@@ -40,6 +40,19 @@ def duplicates(size: int, distinct: int = DISTINCT_LINES) -> Path:
     )
 
 
+def numbered(size: int) -> Path:
+    """Three fields between tabs: ten characters, a number such as `-0412.75`, and the rest."""
+
+    def rows(rng: np.random.Generator, count: int) -> Rows:
+        batch = _random_rows(rng, count)
+        batch[:, 11:19] = rng.integers(ord("0"), ord("9") + 1, (count, 8), np.uint8)
+        batch[batch[:, 11] >= ord("7"), 11] = ord("-")
+        batch[:, [10, 16, 19]] = np.frombuffer(b"\t.\t", np.uint8)
+        return batch
+
+    return _generated("numbered", size, 0, rows)
+
+
 def presorted(size: int) -> Path:
     def make(path: Path) -> None:
         rows = np.fromfile(random(size), f"S{WIDTH}")

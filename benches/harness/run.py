@@ -22,6 +22,7 @@ from harness.cases import (
     remote,
     restart,
     stragglers,
+    streaming,
     tera,
     text,
 )
@@ -44,6 +45,10 @@ CASES: dict[str, Callable[[Plan], Iterator[report.Row]]] = {
     "terasort-two-nodes": tera.two_nodes,
     "sort-s3": remote.on_s3,
     "sort-hdfs": remote.on_hdfs,
+    "streaming-cat": streaming.cat,
+    "streaming-python": streaming.python_wordcount,
+    "streaming-key-fields": streaming.key_fields,
+    "streaming-small-files": streaming.small_files,
     "one-line": latency.one_line,
     "run-many": containers.many,
     "run-one": containers.one,

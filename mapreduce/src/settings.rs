@@ -35,8 +35,8 @@ const PARALLEL_COPIES: &str = "mapreduce.reduce.shuffle.parallelcopies";
 const SPLIT_MIN: &str = "mapreduce.input.fileinputformat.split.minsize";
 pub(crate) const SPLIT_MAX: &str = "mapreduce.input.fileinputformat.split.maxsize";
 const COMPRESS_SHUFFLE: &str = "mapreduce.map.output.compress";
-const COMPRESS_OUTPUT: &str = "mapreduce.output.fileoutputformat.compress";
-const OUTPUT_CODEC: &str = "mapreduce.output.fileoutputformat.compress.codec";
+pub(crate) const COMPRESS_OUTPUT: &str = "mapreduce.output.fileoutputformat.compress";
+pub(crate) const OUTPUT_CODEC: &str = "mapreduce.output.fileoutputformat.compress.codec";
 pub(crate) const DELIMITER: &str = "textinputformat.record.delimiter";
 pub(crate) const SEPARATOR: &str = "mapreduce.output.textoutputformat.separator";
 

@@ -11,3 +11,4 @@ mod node;
 mod restarts;
 mod run;
 mod setup;
+mod streaming;

@@ -29,7 +29,8 @@ fn shipped_scripts_count_words_into_hadoops_parts() {
     let sandbox = sandbox_with("to be or\nnot to be");
     sandbox.write("jobs/map.sh", "#!/bin/sh\necho reporter:counter:Mine,Maps,1 >&2\ntr ' ' '\\n'\n");
     sandbox.write("jobs/lib/_count", "cut -f1 | uniq -c | sed 's/^ *//'\n");
-    let flags = ["-files", "jobs/lib#l", "-file", "jobs/map.sh", "-mapper", "jobs/map.sh", "-reducer", "l/_count"];
+    let flags =
+        ["-files", "jobs/lib#l", "-file", "jobs/map.sh", "-mapper", "jobs/map.sh", "-reducer", "l/_count"];
     let job = stream(&sandbox, &[&flags[..], &["-numReduceTasks", "3"]].concat());
     job.succeeds().says("2 maps, 3 reducers").says("\tMine\n\t\tMaps=2").says("Reduce input groups=4");
     assert_eq!(sandbox.list("out"), ["_SUCCESS", "part-00000", "part-00001", "part-00002"]);
@@ -85,7 +86,8 @@ fn a_combiner_may_change_keys_however_often_the_map_spills() {
     let words = ["Pear", "apple", "APPLE", "pear", "Fig", "Apple"];
     let sandbox = sandbox_with(words.map(|word| format!("{word}\t1\n")).concat().repeat(1000));
     let sum = "awk '$1 != key && NR > 1 {print key, n; n = 0} {key = $1; n += $2} END {print key, n}'";
-    let flags = ["-Dio.sort.mb=0.05", "-mapper", "cat", "-combiner", "tr A-Z a-z", "-reducer", sum, "--reducers=3"];
+    let flags =
+        ["-Dio.sort.mb=0.05", "-mapper", "cat", "-combiner", "tr A-Z a-z", "-reducer", sum, "--reducers=3"];
     stream(&sandbox, &flags).succeeds().says("Combine input records=6000");
     let mut lines: Vec<_> = text(&sandbox).lines().map(String::from).collect();
     lines.sort();
@@ -95,11 +97,14 @@ fn a_combiner_may_change_keys_however_often_the_map_spills() {
 #[test]
 fn variables_arrive_whole_and_one_that_cannot_fit_stops_nothing() {
     let sandbox = sandbox_with("a\n");
-    let property = |(name, bytes)| format!("<property><name>big.{name}</name><value>{}</value></property>", "x".repeat(bytes));
+    let property = |(name, bytes)| {
+        format!("<property><name>big.{name}</name><value>{}</value></property>", "x".repeat(bytes))
+    };
     let properties: String = (0..).zip([200_000].into_iter().chain([100_000; 25])).map(property).collect();
     sandbox.write("big.xml", format!("<configuration>{properties}</configuration>"));
     let mapper = "sh -c 'echo $GREETING,$my_key,${big_0-unset},$fs_s3a_secret_key'";
-    let flags = ["-conf", "big.xml", "-Dmy.key=${mapred.task.partition}", "-Dfs.s3a.secret.key=hush", ONE_MAP];
+    let flags =
+        ["-conf", "big.xml", "-Dmy.key=${mapred.task.partition}", "-Dfs.s3a.secret.key=hush", ONE_MAP];
     stream(&sandbox, &[&flags[..], &["-cmdenv", "GREETING=good day", "-mapper", mapper]].concat()).succeeds();
     assert_eq!(text(&sandbox), "good day,0,unset,\t\n");
 }
@@ -139,7 +144,9 @@ fn a_scripts_descendants_count_towards_its_memory() {
 
 #[test]
 fn sequence_files_are_split_at_their_syncs_and_a_cut_one_is_named() {
-    let lines: String = (0..40_000u64).map(|n| format!("{n:05}\t{:x}\n", u128::from(n).wrapping_mul(u128::MAX / 7919 * 31))).collect();
+    let lines: String = (0..40_000u64)
+        .map(|n| format!("{n:05}\t{:x}\n", u128::from(n).wrapping_mul(u128::MAX / 7919 * 31)))
+        .collect();
     for kind in ["NONE", "BLOCK"] {
         let sandbox = sandbox_with(&lines);
         let kind = format!("-Dmapred.output.compression.type={kind}");

@@ -24,6 +24,21 @@ impl Client {
         succeeded(self.show_until_final(id, interrupts).await?)
     }
 
+    /// Like [`Client::follow`], but hands each state, the final one too, to `changed` instead of showing it.
+    pub async fn follow_with(
+        &self,
+        id: ApplicationId,
+        interrupts: &mut Interrupts,
+        mut changed: impl FnMut(&Application),
+    ) -> Result<Application, Error> {
+        let application = tokio::select! {
+            end = self.until_final(id, |application| changed(&application)) => end?,
+            error = self.kill_when_interrupted(id, Some(interrupts)) => return Err(error),
+        };
+        changed(&application);
+        succeeded(application)
+    }
+
     /// Like [`Client::follow`], but returns the application however it ended.
     pub(crate) async fn show_until_final(
         &self,

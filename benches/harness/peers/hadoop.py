@@ -20,6 +20,7 @@ Settings = Mapping[str, object]
 
 POM = Path(__file__).parents[2] / "hadoop" / "pom.xml"
 EXAMPLES = "org.apache.hadoop.examples.ExampleDriver"
+STREAMING = "org.apache.hadoop.streaming.HadoopStreaming"
 RESOURCE_MANAGER = "org.apache.hadoop.yarn.server.resourcemanager.ResourceManager"
 NODE_MANAGER = "org.apache.hadoop.yarn.server.nodemanager.NodeManager"
 OPEN_MODULES = "--add-opens=java.base/java.lang=ALL-UNNAMED"
@@ -63,16 +64,25 @@ class Hadoop:
     launcher: Sequence[str] = ()
 
     def example(self, name: str, *args: Argument, settings: Settings | None = None) -> None:
-        defines = [f"-D{key}={value}" for key, value in (settings or {}).items()]
-        java = _java(self.home, *SHORT_LIVED_JVM, EXAMPLES)
-        process.run([*self.launcher, *java, name, *defines, *args], cwd=self.home)
+        process.run([*self.java(EXAMPLES, name), *_defines(settings), *args], cwd=self.home)
+
+    def streaming(self, *args: Argument, settings: Settings | None = None) -> None:
+        process.run([*self.java(STREAMING), *_defines(settings), *args], cwd=self.home)
+
+    def java(self, *args: str) -> list[str]:
+        """The command of a client's JVM, with `home` and Hadoop on its class path."""
+        return [*self.launcher, *_java(self.home, *SHORT_LIVED_JVM, *args)]
+
+
+def _defines(settings: Settings | None) -> list[str]:
+    return [f"-D{key}={value}" for key, value in (settings or {}).items()]
 
 
 @contextmanager
-def local_runner() -> Iterator[Hadoop]:
+def local_runner(settings: Settings | None = None) -> Iterator[Hadoop]:
     """Jobs run in the client's JVM, which opens no port."""
     with scratch() as home:
-        _configure(home, {})
+        _configure(home, settings or {})
         yield Hadoop(home)
 
 

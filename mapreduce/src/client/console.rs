@@ -77,7 +77,7 @@ impl<'a> Console<'a> {
     ) -> Result<Application, Error> {
         let Some(show) = &mut self.0 else { return client.follow(id, Some(interrupts)).await };
         let (mut shown_notices, mut shown_progress) = (Vec::new(), None);
-        let mut changed = |application: &Application| {
+        let changed = |application: &Application| {
             let report = application.report.clone().unwrap_or_default();
             for notice in report.notices.iter().filter(|notice| !shown_notices.contains(*notice)) {
                 show(match notice.split_once(' ') {
@@ -102,21 +102,6 @@ impl<'a> Console<'a> {
                 show(Event::Ended(application));
             }
         };
-        let killed = async {
-            if interrupts.next().await.is_ok() {
-                client.kill(id).await?;
-            }
-            std::future::pending().await
-        };
-        let application = tokio::select! {
-            end = client.until_final(id, |application| changed(&application)) => end?,
-            error = killed => return error,
-        };
-        changed(&application);
-        match application.final_status() {
-            ryarn_proto::FinalStatus::Succeeded => Ok(application),
-            ryarn_proto::FinalStatus::Killed => Err(Error::Killed(format!("{id} was killed"))),
-            _ => Err(Error::Failed(format!("{id} failed: {}", application.diagnostics))),
-        }
+        client.follow_with(id, interrupts, changed).await
     }
 }

@@ -13,7 +13,9 @@ use super::spec::Spec;
 use super::tasks::{NAME, job};
 use crate::client::{Console, Event, JobOptions, Programs};
 use crate::program::OWN_EXECUTABLE;
-use crate::settings::{JOB_NAME, MAP_MEMORY, REDUCE_MEMORY, REDUCES, TASK_TIMEOUT, Tuning};
+use crate::settings::{
+    COMPRESS_OUTPUT, JOB_NAME, MAP_MEMORY, OUTPUT_CODEC, REDUCE_MEMORY, REDUCES, TASK_TIMEOUT, Tuning,
+};
 use crate::{Driver, Request};
 
 const BAD_USAGE_OR_FAILED: u8 = 1;
@@ -62,6 +64,10 @@ fn prepare(arguments: Arguments, console: &mut Console) -> Result<(Request, OsSt
         if settings.text(key).is_some_and(|size| size.trim() == "-1") {
             settings.unset(key);
         }
+    }
+    // Sites often name a codec that few of their jobs use.
+    if !settings.flag(COMPRESS_OUTPUT, false)? {
+        settings.unset(OUTPUT_CODEC);
     }
     let (tuning, storage) = (Tuning::new(&settings)?, Storage::from_environment(&settings.0));
     let reducers = tuning.reducers.unwrap_or(1);

@@ -9,6 +9,7 @@ use super::pairs::{Separator, Sink, Splitter};
 use super::sequence;
 use super::spec::{InputKind, input_kind};
 use super::stage::Stage;
+use crate::counters::MAP_INPUT_RECORDS;
 use crate::input::{Batch, MapInput};
 use crate::settings::DELIMITER;
 use crate::{BinaryRecords, InputFormat, Lines, Settings};
@@ -39,8 +40,11 @@ pub(super) fn feed(input: MapInput, kind: InputKind, mapper: &mut Stage<impl Sin
         if takes_whole_lines && let Some(lines) = with_plain_ends(&batch) {
             return mapper.push_values(lines);
         }
-        let is_read = |record: &&Range<usize>| too_long.is_none_or(|too_long| record.len() < too_long);
-        batch.records.iter().filter(is_read).try_for_each(|record| {
+        batch.records.iter().try_for_each(|record| {
+            if too_long.is_some_and(|too_long| record.len() >= too_long) {
+                input.task.counter(MAP_INPUT_RECORDS.0, MAP_INPUT_RECORDS.1).add(-1);
+                return Ok(());
+            }
             let line = &batch.data[record.clone()];
             if kind == InputKind::KeyValue {
                 let (key, value) = splitter.split(line);

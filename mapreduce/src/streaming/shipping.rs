@@ -4,11 +4,11 @@ use std::io;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use ryarn_client::archive_format;
 use ryarn_storage::{Kind, Status, Storage};
 
 use crate::Request;
 
-const ARCHIVES: [&str; 5] = [".zip", ".jar", ".tar", ".tar.gz", ".tgz"];
 /// Far deeper than real folders, and an end to a link that leads back.
 const DEEPEST_FOLDER: usize = 32;
 
@@ -38,8 +38,7 @@ impl Shipped {
                 let name = Some(name).filter(|name| !name.is_empty()).or(own_name);
                 let name = name.with_context(|| format!("-{flag} {written:?} names no file"))?;
                 // As in Hadoop, what has no archive's suffix is shipped as it is.
-                let is_archive = flag.contains("rchive")
-                    && ARCHIVES.iter().any(|end| location.to_lowercase().ends_with(end));
+                let is_archive = flag.contains("rchive") && archive_format(location.as_ref()).is_ok();
                 let file = Self { name, location, is_archive };
                 if !all.contains(&file) {
                     all.push(file);

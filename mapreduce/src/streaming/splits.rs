@@ -1,6 +1,7 @@
 //! Dividing the input as Hadoop does, since scripts and the parts of a map-only job show how it was divided.
 
 use std::cmp::Reverse;
+use std::collections::HashSet;
 use std::io::Read;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -39,6 +40,12 @@ pub(super) fn split(
     }
     let is_sequence = matches!(spec.input, InputKind::Sequence { .. });
     if is_sequence {
+        // A MapFile is a folder of two SequenceFiles, of which one only points into the other.
+        let map_files: HashSet<_> =
+            files.iter().filter_map(|file| file.whole.path.strip_suffix(b"/data").map(Vec::from)).collect();
+        files.retain(|file| {
+            file.whole.path.strip_suffix(b"/index").is_none_or(|folder| !map_files.contains(folder))
+        });
         check_headers(&files, storage, &spec, settings)?;
     }
     let total = files.iter().fold(0u64, |total, file| total.saturating_add(file.whole.length));

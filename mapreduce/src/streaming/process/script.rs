@@ -20,8 +20,8 @@ use crate::Task;
 use crate::streaming::pairs::{Sink, Splitter};
 use crate::streaming::spec::Command;
 
-/// Large pipes let the script and the task each work for long before they wait for the other.
-const PIPE_BYTES: i32 = 1 << 20;
+/// Lets the script and the task each work for long before they wait for the other, and stays in the cache.
+const PIPE_BYTES: i32 = 256 << 10;
 /// A pipe's end shows that the script has exited, unless a descendant holds it open. This covers that case.
 const EXIT_CHECK_MILLIS: u8 = 100;
 /// A longer line of stderr is logged in pieces.
