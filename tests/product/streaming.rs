@@ -68,6 +68,8 @@ fn a_failing_script_is_shown_with_its_stderr_or_the_fault_in_its_first_line() {
         stream(&sandbox, &[ONE_MAP, ONE_TRY, "-files", "map", "-mapper", "map"]).exits(1).says(cause);
     }
     stream(&sandbox, &[ONE_TRY, "-mapper", "./map"]).exits(1).says("ship it with -files");
+    let mapper = "sh -c 'echo >$mapreduce_task_output_dir/extra'";
+    stream(&sandbox, &["-mapper", mapper]).exits(1).says("wrote \"extra\"");
     assert_eq!(sandbox.list("."), ["in", "map"]);
 }
 

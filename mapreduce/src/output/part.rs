@@ -94,6 +94,16 @@ impl Output {
         Ok(())
     }
 
+    /// Writes `count` records that are in their final form already.
+    pub(crate) fn put_records(&mut self, bytes: &[u8], count: usize) -> Result<()> {
+        self.records += count as u64;
+        self.put(bytes)
+    }
+
+    pub(crate) fn separator(&self) -> &[u8] {
+        &self.separator
+    }
+
     #[inline]
     pub(super) fn put_separator(&mut self) -> Result<()> {
         match *self.separator {

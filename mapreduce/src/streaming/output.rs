@@ -1,9 +1,11 @@
 //! From pairs to a part, as Hadoop's output formats write them.
 
+use std::ops::Range;
+
 use anyhow::Result;
 
 use super::keys::LAZY_OUTPUT;
-use super::pairs::Sink;
+use super::pairs::{Sink, Splitter};
 use super::sequence::{self, Writable};
 use super::spec::{OutputKind, Spec, output_kind};
 use crate::output::PartStyle;
@@ -57,6 +59,34 @@ impl Sink for Part<'_> {
             Form::Pairs => self.out.write(Text((key, value))),
             Form::Keys => self.out.write(Text(key)),
             Form::Sequence(writer) => self.out.write(sequence::Record { writer, key, value }),
+        }
+    }
+
+    /// Most lines would be joined again just as they were cut, so those are copied together.
+    fn push_lines(&mut self, splitter: &Splitter, data: &[u8], mut lines: &[Range<usize>]) -> Result<()> {
+        let rejoined = match (&self.form, splitter) {
+            (Form::Pairs, Splitter::Fields(separator, fields))
+                if separator.bytes() == self.out.separator() =>
+            {
+                Some((separator, *fields))
+            }
+            _ => None,
+        };
+        let is_unchanged = |line: &&Range<usize>| {
+            rejoined.is_some_and(|(separator, fields)| {
+                data.get(line.end) == Some(&b'\n')
+                    && separator.skip(&data[line.start..line.end], 0, fields).is_some()
+            })
+        };
+        loop {
+            let (unchanged, rest) = lines.split_at(lines.iter().take_while(is_unchanged).count());
+            if let (Some(first), Some(last)) = (unchanged.first(), unchanged.last()) {
+                self.out.put_records(&data[first.start..=last.end], unchanged.len())?;
+            }
+            let Some((line, rest)) = rest.split_first() else { return Ok(()) };
+            let (key, value) = splitter.split(&data[line.clone()]);
+            self.push(key, value)?;
+            lines = rest;
         }
     }
 }

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use anyhow::Result;
 use memchr::{memchr, memmem};
+use wide::u8x16;
 
 /// Takes the pairs that a mapper, a combiner or a reducer gives.
 pub(super) trait Sink {
@@ -35,7 +36,14 @@ impl Separator {
     #[inline]
     pub fn find(&self, text: &[u8]) -> Option<usize> {
         match *self.0 {
-            [byte] => memchr(byte, text),
+            // Most fields are so short that a call would cost more than the search.
+            [byte] => match text.first_chunk() {
+                Some(head) => match u8x16::from_array(*head).simd_eq(u8x16::splat(byte)).to_bitmask() {
+                    0 => memchr(byte, &text[head.len()..]).map(|place| place + head.len()),
+                    found => Some(found.trailing_zeros() as usize),
+                },
+                None => text.iter().position(|&other| other == byte),
+            },
             _ => memmem::find(text, &self.0),
         }
     }

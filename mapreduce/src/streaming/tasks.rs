@@ -39,7 +39,7 @@ struct Attempt<'a> {
     task: &'a Task,
     spec: Spec,
     environment: Environment,
-    workspace: Workspace<'a>,
+    workspace: Workspace,
 }
 
 impl<'a> Attempt<'a> {

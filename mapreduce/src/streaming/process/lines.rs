@@ -37,14 +37,14 @@ impl LinePipe {
         self.pipe.as_ref().map(AsFd::as_fd)
     }
 
-    /// Reads once, and gives `take` the lines that are whole. Says whether more may be waiting.
-    pub fn read(&mut self, take: impl FnOnce(&[u8], &[Range<usize>]) -> Result<()>) -> Result<bool> {
-        let Some(pipe) = &mut self.pipe else { return Ok(false) };
+    /// Reads once, and gives `take` the lines that are whole. Returns how many bytes it read.
+    pub fn read(&mut self, take: impl FnOnce(&[u8], &[Range<usize>]) -> Result<()>) -> Result<usize> {
+        let Some(pipe) = &mut self.pipe else { return Ok(0) };
         let room = self.held..self.held + self.read_bytes;
         self.buffer.resize(self.buffer.len().max(room.end), 0);
         let count = match pipe.read(&mut self.buffer[room.clone()]) {
             Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {
-                return Ok(false);
+                return Ok(0);
             }
             count => count.context("cannot read from a script")?,
         };
@@ -56,11 +56,10 @@ impl LinePipe {
         if count == 0 || memchr::memchr2(b'\n', b'\r', &self.buffer[room.start..self.held]).is_some() {
             self.cut(count == 0, take)?;
         }
-        let is_full = count == room.len();
-        if is_full {
+        if count == room.len() {
             self.read_bytes = LARGEST_READ.min(self.read_bytes * 4);
         }
-        Ok(is_full)
+        Ok(count)
     }
 
     /// Gives `take` the lines that are held, and with `at_end` an unfinished one too.
@@ -71,7 +70,7 @@ impl LinePipe {
     ) -> Result<()> {
         self.lines.clear();
         let used = self.format.cut(&self.buffer[..self.held], at_end, &mut self.lines)?;
-        take(&self.buffer, &self.lines)?;
+        take(&self.buffer[..self.held], &self.lines)?;
         self.buffer.copy_within(used..self.held, 0);
         self.held -= used;
         if self.buffer.len() > self.held + 8 * LARGEST_READ {

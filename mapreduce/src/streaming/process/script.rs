@@ -6,6 +6,7 @@ use std::io::{self, ErrorKind, PipeWriter, Write};
 use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, ExitStatus};
+use std::time::Duration;
 
 use anyhow::{Context, Error, Result, anyhow};
 use nix::errno::Errno;
@@ -24,6 +25,12 @@ use crate::streaming::spec::Command;
 const PIPE_BYTES: i32 = 256 << 10;
 /// A pipe's end shows that the script has exited, unless a descendant holds it open. This covers that case.
 const EXIT_CHECK_MILLIS: u8 = 100;
+/// An interpreter moves a few kilobytes at a time, and waking up for each costs more than handling them. After
+/// this many turns in a row that moved little, the task lets the pipes fill and empty for a moment first. They hold
+/// enough for the script to go on meanwhile.
+const SMALL_TURNS: u32 = 16;
+const SMALL_TURN_BYTES: usize = 120 << 10;
+const GATHERING: Duration = Duration::from_millis(2);
 /// A longer line of stderr is logged in pieces.
 const LONGEST_STDERR_LINE: usize = 1 << 20;
 /// Enough to empty a pipe, and an end to reading from a descendant that goes on writing.
@@ -40,6 +47,9 @@ pub(in crate::streaming) struct Script<'a> {
     stdout: LinePipe,
     stderr: LinePipe,
     said: Stderr<'a>,
+    /// The bytes that went through any pipe since the last wait.
+    moved: usize,
+    small_turns: u32,
 }
 
 impl<'a> Script<'a> {
@@ -49,10 +59,8 @@ impl<'a> Script<'a> {
             let (stdin, stdout, stderr) = (io::pipe()?, io::pipe()?, io::pipe()?);
             for ours in [stdin.1.as_fd(), stdout.0.as_fd(), stderr.0.as_fd()] {
                 fcntl(ours, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
-            }
-            for data in [stdin.1.as_fd(), stdout.0.as_fd()] {
                 // A user's pipes have a quota, and small ones work too.
-                let _ = fcntl(data, FcntlArg::F_SETPIPE_SZ(PIPE_BYTES));
+                let _ = fcntl(ours, FcntlArg::F_SETPIPE_SZ(PIPE_BYTES));
             }
             anyhow::Ok(Self {
                 task,
@@ -64,6 +72,8 @@ impl<'a> Script<'a> {
                 stdout: LinePipe::new(stdout.0),
                 stderr: LinePipe::new(stderr.0),
                 said: Stderr::new(task),
+                moved: 0,
+                small_turns: 0,
             })
         };
         start().with_context(|| format!("{command} did not start"))
@@ -78,7 +88,7 @@ impl<'a> Script<'a> {
     pub fn write(&mut self, mut bytes: &[u8], out: &mut dyn Sink) -> Result<()> {
         while let Some(stdin) = self.stdin.as_mut().filter(|_| !bytes.is_empty()) {
             match stdin.write(bytes) {
-                Ok(count) => bytes = &bytes[count..],
+                Ok(count) => (bytes, self.moved) = (&bytes[count..], self.moved + count),
                 Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
                 Err(error) if error.kind() == ErrorKind::BrokenPipe => return self.finish(out),
                 Err(error) => return Err(error).with_context(|| format!("cannot write to {}", self.command)),
@@ -116,6 +126,11 @@ impl<'a> Script<'a> {
         if self.has_failed() || self.status.is_some() && stdout.is_none() {
             return Ok(false);
         }
+        let was_small = std::mem::take(&mut self.moved) < SMALL_TURN_BYTES;
+        self.small_turns = if was_small { self.small_turns.saturating_add(1) } else { 0 };
+        if self.small_turns > SMALL_TURNS {
+            std::thread::sleep(GATHERING);
+        }
         let pipes = [(stdout, PollFlags::POLLIN), (stderr, PollFlags::POLLIN)];
         let pipes = pipes.into_iter().chain([(self.stdin.as_ref().map(AsFd::as_fd), PollFlags::POLLOUT)]);
         let mut pipes: Vec<_> = pipes.filter_map(|(pipe, event)| Some(PollFd::new(pipe?, event))).collect();
@@ -128,7 +143,7 @@ impl<'a> Script<'a> {
         let [has_output, has_said] =
             [stdout, stderr].map(|pipe| pipe.is_some() && ready.next() == Some(true));
         if has_said {
-            self.stderr.read(|data, lines| self.said.take(data, lines))?;
+            self.moved += self.stderr.read(|data, lines| self.said.take(data, lines))?;
             if self.stderr.unfinished_bytes() > LONGEST_STDERR_LINE {
                 self.stderr.cut(true, |data, lines| self.said.take(data, lines))?;
             }
@@ -140,7 +155,7 @@ impl<'a> Script<'a> {
     }
 
     fn take_output(&mut self, splitter: &Splitter, out: &mut dyn Sink) -> Result<()> {
-        self.stdout.read(|data, lines| out.push_lines(splitter, data, lines))?;
+        self.moved += self.stdout.read(|data, lines| out.push_lines(splitter, data, lines))?;
         self.stdout.check_length(self.task.job.tuning.record_limit)
     }
 

@@ -6,57 +6,52 @@ use std::io;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 
-use crate::Task;
+use crate::{Task, permanent};
 
 /// Short, because it is also `TMPDIR`, where programs put sockets, whose paths end at 107 bytes.
 const FOLDER: &str = ".task";
 const OUTPUT: &str = ".task-output";
 
 /// Lasts for one attempt.
-pub(in crate::streaming) struct Workspace<'a> {
-    task: &'a Task,
-    /// Scripts may leave files for the job's output here.
+pub(in crate::streaming) struct Workspace {
+    /// Where scripts expect to leave more files for the output. It is there so that none is lost in silence.
     pub output: PathBuf,
     /// Holds links to the side files, and nothing else at first.
     pub folder: PathBuf,
 }
 
-impl<'a> Workspace<'a> {
-    pub fn open(task: &'a Task) -> Result<Self> {
+impl Workspace {
+    pub fn open(task: &Task) -> Result<Self> {
         nix::sys::prctl::set_child_subreaper(true).context("cannot adopt the scripts' descendants")?;
-        let folder = task.job.scratch.join(FOLDER);
+        let prepare = |name: &str, links: BTreeSet<PathBuf>| {
+            let folder = task.job.scratch.join(name);
+            if !holds_only(&folder, &links).unwrap_or(false) {
+                let aside = task.job.scratch.join(format!("{name}-before-{}", task.attempt));
+                rebuild(&folder, &links, &aside)
+                    .with_context(|| format!("cannot make {}", folder.display()))?;
+            }
+            anyhow::Ok(folder)
+        };
         let names = task.job.side_files.keys().filter_map(|name| Path::new(name).iter().next());
-        let links: BTreeSet<_> = names.map(|name| Path::new("..").join(name)).collect();
-        if !holds_only(&folder, &links).unwrap_or(false) {
-            let aside = task.job.scratch.join(format!("{FOLDER}-before-{}", task.attempt));
-            rebuild(&folder, &links, &aside).with_context(|| format!("cannot make {}", folder.display()))?;
-        }
-        let output = task.job.scratch.join(OUTPUT);
-        if !holds_only(&output, &BTreeSet::new()).unwrap_or(false) {
-            let aside = task.job.scratch.join(format!("{OUTPUT}-before-{}", task.attempt));
-            rebuild(&output, &BTreeSet::new(), &aside)
-                .with_context(|| format!("cannot make {}", output.display()))?;
-        }
-        Ok(Self { task, output, folder })
+        let links = names.map(|name| Path::new("..").join(name)).collect();
+        Ok(Self { folder: prepare(FOLDER, links)?, output: prepare(OUTPUT, BTreeSet::new())? })
     }
 
     /// Ends an attempt whose scripts have succeeded.
     pub fn close(&self) -> Result<()> {
         self.end_processes();
-        let left = fs::read_dir(&self.output).into_iter().flatten().next().transpose()?;
-        let _ = self.task;
-        left.map_or(Ok(()), |file| {
-            Err(crate::permanent(anyhow::anyhow!(
-                "a script wrote {:?} to mapreduce_task_output_dir, which ryarn cannot add to the output",
-                file.file_name()
-            )))
-        })
+        let Some(left) = fs::read_dir(&self.output).into_iter().flatten().next() else { return Ok(()) };
+        Err(permanent(anyhow!(
+            "a script wrote {:?} to mapreduce_task_output_dir, and ryarn cannot add such files to the output; \
+             print their content, or write them elsewhere",
+            left?.file_name()
+        )))
     }
 
     /// Kills whatever the attempt's scripts left running.
@@ -77,7 +72,7 @@ impl<'a> Workspace<'a> {
     }
 }
 
-impl Drop for Workspace<'_> {
+impl Drop for Workspace {
     fn drop(&mut self) {
         self.end_processes();
     }
