@@ -30,15 +30,23 @@ pub fn rm(shell: &mut Shell, arguments: Arguments) -> Result<(), Fault> {
     shell.each(items, |shell, item| {
         if recursive { item.status() } else { item.file() }?;
         if !arguments.has("skipTrash") && move_to_trash(shell, item)? {
-            return Ok(());
+            return keep_parent(item);
         }
         if !arguments.has("safely") || is_confirmed(shell, item)? {
             if recursive { item.location.remove_all() } else { item.location.remove() }?;
             shell.out.line(format!("Deleted {item}"));
         }
-        Ok(())
+        keep_parent(item)
     });
     Ok(())
+}
+
+/// On S3, a folder would vanish with the last thing in it.
+fn keep_parent(gone: &Item) -> io::Result<()> {
+    match gone.location.parent().filter(Location::is_on_s3) {
+        Some(parent) if parent.find()?.is_none() => parent.make_folders(),
+        _ => Ok(()),
+    }
 }
 
 fn number(shell: &Shell, key: &str) -> io::Result<Option<f64>> {
@@ -118,7 +126,7 @@ pub fn rmdir(shell: &mut Shell, arguments: Arguments) -> Result<(), Fault> {
         if !item.is_folder() {
             Err(item.error(NOT_FOLDER))
         } else if item.children()?.is_empty() {
-            item.location.remove()
+            item.location.remove().and_then(|()| keep_parent(item))
         } else if arguments.has("-ignore-fail-on-non-empty") {
             Ok(())
         } else {
@@ -143,7 +151,8 @@ pub fn mv(shell: &mut Shell, arguments: Arguments) -> Result<(), Fault> {
             return Err(target.error(EXISTS));
         }
         (source.location.rename(&target.location))
-            .map_err(|cause| if cause.kind() == ErrorKind::CrossesDevices { elsewhere() } else { cause })
+            .map_err(|cause| if cause.kind() == ErrorKind::CrossesDevices { elsewhere() } else { cause })?;
+        keep_parent(source)
     });
     Ok(())
 }
