@@ -89,7 +89,7 @@ def _files() -> dict[str, str | bytes]:
     # No two lines share a number, so no order depends on how Hadoop breaks a tie.
     values = random.sample(range(-9000, 9000), 600)
     table = lines(600, lambda row: f"{word()}\t{number(values[row])}\t{row:04}\t{word()}")
-    aggregates = {
+    aggregates: dict[str, Callable[[], object]] = {
         "LongValueSum": lambda: random.randrange(-(10**12), 10**12),
         "longvaluemax": lambda: random.randrange(-99, 99),
         "LongValueMin": lambda: random.randrange(-99, 99),

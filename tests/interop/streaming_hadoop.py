@@ -25,7 +25,7 @@ class Driver(ExitStack):
         client = self.enter_context(hadoop.local_runner(SETTINGS))
         home = client.home
         compiler = "jdk.compiler/com.sun.tools.javac.Main"
-        options = ["-proc:none", "-encoding", "UTF-8", "-d", home]
+        options: list[Argument] = ["-proc:none", "-encoding", "UTF-8", "-d", home]
         process.run([*client.java("-m", compiler), *options, SOURCE])
         (home / PROVIDERS).parent.mkdir(parents=True)
         (home / PROVIDERS).write_text("StreamingDriver$Runner\n")
