@@ -12,7 +12,7 @@ use std::path::Path;
 use anyhow::{Result, bail};
 use ryarn_client::master::{Event, Master};
 use ryarn_client::{Client, Upload};
-use ryarn_proto::exit_status::PREEMPTED;
+use ryarn_proto::exit_status::{DISKS_FAILED, KILLED_BY_RESOURCEMANAGER, PREEMPTED};
 use ryarn_proto::{Ask, FinalStatus, Launch, Outcome, Resources, Submission};
 
 const AS_MASTER: &str = "--as-master";
@@ -70,7 +70,9 @@ async fn be_master(mut waiting: Vec<String>) -> Result<()> {
             },
             Event::Completed(end) => match (running.remove(&end.container), end.exit_status) {
                 (None, _) | (_, 0) => {}
-                (Some(command), PREEMPTED) => waiting.push(command),
+                (Some(command), PREEMPTED | DISKS_FAILED | KILLED_BY_RESOURCEMANAGER) => {
+                    waiting.push(command)
+                }
                 (Some(command), _) => failure = Some(format!("`{command}` {}", end.diagnostics)),
             },
             Event::NodeLost(_) | Event::Surplus(_) | Event::Preemption(_) => {}

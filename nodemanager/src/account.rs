@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::ffi::CString;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -12,6 +13,8 @@ use nix::errno::Errno;
 use nix::unistd::{Gid, Uid, User, getgrouplist, getgroups, setfsgid, setfsuid};
 use ryarn_storage::failed_to;
 use tokio::sync::watch;
+
+use crate::layout::STICKY;
 
 const FIRST_ORDINARY_UID: u32 = 1000;
 const NOBODY: u32 = 65534;
@@ -170,6 +173,9 @@ impl Accounts {
             let account = policy.account_for(&name, &owner)?;
             for (setting, workplace) in &workplaces {
                 check_reach(&account, &name, setting, workplace)?;
+                if name != owner {
+                    check_hold(&account, &name, setting, workplace)?;
+                }
             }
             anyhow::Ok(Arc::new(account))
         };
@@ -188,6 +194,26 @@ fn check_reach(account: &Account, user: &str, setting: &str, workplace: &Path) -
         Some(folder) => bail!(
             "the account {user:?} cannot reach the node's folders, because it may not enter {0}; run \
              `chmod o+x {0}`, or set `{setting}` to a place such as /var/lib/ryarn",
+            folder.display()
+        ),
+    }
+}
+
+/// Whoever can rename a folder above the node's could put links in its place, which root would follow.
+fn check_hold(account: &Account, user: &str, setting: &str, workplace: &Path) -> anyhow::Result<()> {
+    let Some(Credentials { uid, groups, .. }) = &account.credentials else { return Ok(()) };
+    let may_change = |folder: &&Path| {
+        folder.metadata().is_ok_and(|found| {
+            let rights = if groups.contains(&found.gid()) { found.mode() >> 3 } else { found.mode() };
+            found.uid() == *uid || (rights & 0o2 != 0 && found.mode() & STICKY == 0)
+        })
+    };
+    let real = workplace.canonicalize().unwrap_or_default();
+    match workplace.ancestors().chain(real.ancestors()).find(may_change) {
+        None => Ok(()),
+        Some(folder) => bail!(
+            "the account {user:?} could replace the node's folders, because it may change {0}; run \
+             `chown root {0}` and `chmod go-w {0}`, or set `{setting}` to a place such as /var/lib/ryarn",
             folder.display()
         ),
     }
@@ -217,6 +243,22 @@ pub mod tests {
         let refusal = Policy::OwnerOnly.account_for("bob", "ann").unwrap_err().to_string();
         assert!(refusal.contains("serve_other_users"), "{refusal}");
         assert_eq!(Policy::SharedAccount.account_for("bob", "ann").unwrap().credentials, None);
+    }
+
+    #[test]
+    fn an_account_that_could_replace_a_folder_above_the_nodes_is_not_served() {
+        let root = tempfile::tempdir().unwrap();
+        let found = root.path().metadata().unwrap();
+        let is_served = |uid, group, mode| {
+            set_mode(root.path(), mode).unwrap();
+            let credentials = Some(Credentials { uid, gid: group, groups: vec![group] });
+            let workplace = root.path().join("state/apps");
+            check_hold(&Account { credentials, home: None }, "bob", "state_dir", &workplace).is_ok()
+        };
+        let (stranger, strangers) = (found.uid() + 7, found.gid() + 7);
+        assert!(is_served(stranger, strangers, 0o775) && is_served(stranger, strangers, 0o1777));
+        assert!(!is_served(stranger, strangers, 0o777) && !is_served(stranger, found.gid(), 0o775));
+        assert!(!is_served(found.uid(), strangers, 0o555));
     }
 
     #[test]

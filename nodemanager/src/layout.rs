@@ -29,6 +29,8 @@ use ryarn_storage::failed_to;
 
 /// The mode of a folder that only its owner may use.
 pub const PRIVATE: u32 = 0o700;
+/// In a folder with this bit, only an entry's owner may rename or remove it.
+pub const STICKY: u32 = 0o1000;
 /// How the names of working folders start.
 pub const WORK_PREFIX: &str = "work-";
 /// The folder, in a working folder, that holds the launch's secrets.
@@ -124,7 +126,6 @@ impl Disk {
 /// that a user made or could replace, since it would go wherever the user's links lead.
 pub fn claim(root: &Path, folder: &Path) -> io::Result<()> {
     const WRITABLE_BY_OTHERS: u32 = 0o022;
-    const STICKY: u32 = 0o1000;
     let check = |path: &Path, found: fs::Metadata| {
         let is_open = found.mode() & WRITABLE_BY_OTHERS != 0 && !(path == root && found.mode() & STICKY != 0);
         if Uid::effective().is_root() && (found.uid() != 0 || is_open) {

@@ -145,7 +145,7 @@ impl Bench {
     }
 
     fn complete(&mut self, id: ContainerId, node: usize, exit_status: i32) {
-        let completion = Completion { container: Some(id), exit_status, diagnostics: String::new() };
+        let completion = Completion { container: Some(id), exit_status, ..Completion::default() };
         self.node_says(node, FromNode { completions: vec![completion], ..FromNode::default() });
     }
 

@@ -3,19 +3,20 @@
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
 
-const COMMANDS: [&str; 6] = ["mr", "run", "app", "node", "user", "logs"];
+const COMMANDS: [&str; 7] = ["mr", "run", "app", "node", "queue", "user", "logs"];
 const USAGE: &str = "\
 Runs ryarn's client commands
 
 Usage: yarn-client [--config FILE] <COMMAND>
 
 Commands:
-  mr    Run a MapReduce job
-  run   Run copies of any command in containers
-  app   List, inspect, wait for or kill applications
-  node  List, add, drain or revoke nodes
-  user  Issue, revoke or list users' credentials
-  logs  Print what an application's containers wrote
+  mr     Run a MapReduce job
+  run    Run copies of any command in containers
+  app    List, inspect, wait for, move or kill applications
+  node   List, add, drain or revoke nodes
+  queue  List or reload the queues
+  user   Issue, revoke or list users' credentials
+  logs   Print what an application's containers wrote
 
 `yarn-client COMMAND --help` says more. To make or run a cluster, use `ryarn`.";
 

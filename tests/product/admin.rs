@@ -53,6 +53,14 @@ fn a_revoked_credential_stays_dead_through_a_crash_and_a_new_one() {
 }
 
 #[test]
+fn a_credential_that_the_shell_saves_is_private() {
+    let sandbox = Sandbox::with_cluster(1);
+    let script = "umask 0; $0 user add ann > ann.toml && stat -c %a ann.toml";
+    let saved = Process::spawn(&mut sandbox.program("sh", &["-c", script, env!("CARGO_BIN_EXE_ryarn")]));
+    assert_eq!(saved.finish().succeeds().stdout, "600\n");
+}
+
+#[test]
 fn an_added_node_works_drains_and_is_shut_out_when_revoked() {
     let mut sandbox = Sandbox::new();
     sandbox.init(1);

@@ -32,6 +32,7 @@ fn a_job_runs_on_three_nodes_through_either_executable() {
         |arguments| Process::spawn(&mut sandbox.program(env!("CARGO_BIN_EXE_yarn-client"), arguments));
     front(&["mr", "wordcount", "in", "again"]).finish().succeeds();
     assert_eq!(sandbox.output("again"), COUNTS);
+    front(&["queue", "list"]).finish().succeeds();
     front(&["init", "elsewhere"]).finish().exits(2).says("use `ryarn`");
 
     wait_until("the nodes to be empty", || {

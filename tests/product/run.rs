@@ -104,6 +104,23 @@ fn local_programs_and_side_files_travel_to_an_embedded_cluster() {
 }
 
 #[test]
+fn a_side_file_in_storage_is_fetched_with_the_clients_settings() {
+    let sandbox = Sandbox::new();
+    sandbox.write("store/words", "stored\n");
+    let root = sandbox.path("store");
+    let site =
+        format!("<property><name>fs.defaultFS</name><value>file://{}</value></property>", root.display());
+    sandbox.write("conf/core-site.xml", format!("<configuration>{site}</configuration>"));
+    let cat = |url| {
+        let mut command = sandbox.command(&["run", "--file", url, "cat", "words"]);
+        Process::spawn(command.env("HADOOP_CONF_DIR", sandbox.path("conf"))).finish()
+    };
+    assert_eq!(cat("hdfs:///words").succeeds().stdout, "stored\n");
+    cat("hdfs:///absent").exits(2).says("hdfs:///absent");
+    assert!(sandbox.list("../tmp").is_empty());
+}
+
+#[test]
 fn what_cannot_run_is_refused_before_any_work() {
     let sandbox = running_cluster(1);
     sandbox.write("windows.sh", "#!/bin/sh\r\necho\r\n");
@@ -289,9 +306,33 @@ fn a_run_rides_out_restarts_of_the_daemons_and_the_loss_of_a_node() {
     let _spare = daemon(&sandbox, "nodemanager", "node-2");
     ["node-2-speak", "node-2-end"].into_iter().for_each(|gate| sandbox.write(gate, ""));
     drop(node);
-    let finished = client.finish().succeeds().says("rank 0 was lost on node-1");
+    let finished =
+        client.finish().succeeds().says("Lost the ResourceManager").says("rank 0 was lost on node-1");
     assert_eq!(finished.stdout, "on node-1\nstill here\non node-2\nstill here\n");
     wait_until("the lost copy to end", || is_gone(copy));
+}
+
+#[test]
+fn output_that_a_node_could_not_store_fails_the_run() {
+    let sandbox = running_cluster(1);
+    let script = "rm -r $HERE/../cluster/state/node-1/logs/application_*; echo result";
+    run(&sandbox, "", script).exits(1).says("only 0 of the 7 bytes of the stdout");
+}
+
+#[test]
+fn a_node_that_is_drained_and_stopped_does_not_fail_a_run_that_used_it() {
+    let sandbox = cluster(2);
+    sandbox.configure("node-1", "restart_grace", "2min");
+    sandbox.configure("node-2", "restart_grace", "0s");
+    let _resourcemanager = daemon(&sandbox, "resourcemanager", "resourcemanager");
+    let [drained, _other] = ["node-1", "node-2"].map(|node| daemon(&sandbox, "nodemanager", node));
+    let script = "echo $RYARN_NODE; until test $RYARN_NODE = node-1 -o -e $HERE/end; do sleep 0.05; done";
+    let client = start(&sandbox, "-n 2 --per-node 1", script);
+    wait_until("both to speak", || client.stdout().lines().count() == 2);
+    sandbox.run(&["node", "drain", "node-1"]).succeeds();
+    drop(drained);
+    sandbox.write("end", "");
+    assert_eq!(sorted_lines(&client.finish().succeeds()), ["node-1", "node-2"]);
 }
 
 #[test]

@@ -123,7 +123,7 @@ impl Client {
         Master::attach(channel, self.config.ca_certificate.clone(), !self.patience.is_zero()).await
     }
 
-    /// Starts to end an application. It has no effect on one that is already publishing its result.
+    /// Starts to end an application. One that is already publishing its result gets 10 minutes to finish.
     pub async fn kill(&self, id: ApplicationId) -> Result<(), Error> {
         self.call(id, |mut service, id| async move { service.kill(id).await }).await.map(drop)
     }

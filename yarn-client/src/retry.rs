@@ -11,6 +11,13 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 pub(crate) const FIRST_PAUSE: Duration = Duration::from_millis(20);
 
+/// Says why nothing happens for a while.
+pub(crate) fn note_loss(patience: Duration) {
+    if !patience.is_zero() {
+        crate::note(&format!("Lost the ResourceManager; waiting up to {} s for it.", patience.as_secs()));
+    }
+}
+
 /// Makes a call that is safe to repeat, until it is answered or has gone unanswered for `patience`.
 pub(crate) async fn until_answered<T, Call>(
     patience: Duration,

@@ -1,8 +1,10 @@
 //! Content that a launch needs, named by its hash.
 
 use std::fs::File;
-use std::io::{self, Cursor};
+use std::io::{self, Cursor, Read};
+use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use ryarn_proto::hash::ContentHasher;
@@ -19,6 +21,8 @@ const CHUNK_SIZE: usize = 512 << 10;
 pub struct Upload {
     pub(crate) hash: String,
     content: Content,
+    /// The nameless file that the content's path leads to, if it is a copy.
+    _copy: Option<Arc<File>>,
 }
 
 #[derive(Clone)]
@@ -33,14 +37,22 @@ impl Upload {
         let hash = File::open(path).and_then(hash_file).map_err(|cause| {
             io::Error::new(cause.kind(), format!("cannot read {}: {cause}", path.display()))
         })?;
-        Ok(Self { hash, content: Content::File(path.into()) })
+        Ok(Self { hash, content: Content::File(path.into()), _copy: None })
+    }
+
+    /// Keeps what `source` gives in a temporary file, which goes however the process ends.
+    pub(crate) fn copy_of(mut source: impl Read) -> io::Result<Self> {
+        let mut copy = tempfile::tempfile()?;
+        io::copy(&mut source, &mut copy)?;
+        let upload = Self::file(Path::new(&format!("/proc/self/fd/{}", copy.as_raw_fd())))?;
+        Ok(Self { _copy: Some(copy.into()), ..upload })
     }
 
     /// Hashes bytes.
     pub fn bytes(bytes: Vec<u8>) -> Self {
         let mut hasher = ContentHasher::default();
         hasher.update(&bytes);
-        Self { hash: hasher.finish(), content: Content::Bytes(bytes.into()) }
+        Self { hash: hasher.finish(), content: Content::Bytes(bytes.into()), _copy: None }
     }
 
     /// The name by which the cluster knows the content.

@@ -43,13 +43,15 @@ pub struct LogSink<'a> {
     /// How much more may be written, until the cap is passed.
     room: Option<usize>,
     tail: VecDeque<u8>,
+    /// All that the container has written, stored or not.
+    pub bytes: u64,
 }
 
 impl<'a> LogSink<'a> {
     pub fn new(path: PathBuf, pipe: &'a Pipe) -> io::Result<Self> {
         // The last container may have made it non-blocking.
         fcntl(&pipe.inlet, FcntlArg::F_SETFL(OFlag::empty()))?;
-        Ok(Self { pipe, path, file: None, room: Some(LOG_LIMIT_BYTES), tail: VecDeque::new() })
+        Ok(Self { pipe, path, file: None, room: Some(LOG_LIMIT_BYTES), tail: VecDeque::new(), bytes: 0 })
     }
 
     /// The end that the container writes to.
@@ -66,6 +68,7 @@ impl<'a> LogSink<'a> {
     pub fn copy(&mut self, buffer: &mut [u8]) {
         let count = (&self.pipe.outlet).read(buffer).unwrap_or(0);
         let output = &buffer[..count];
+        self.bytes += count as u64;
         self.tail.extend(&output[count.saturating_sub(TAIL_BYTES)..]);
         self.tail.drain(..self.tail.len().saturating_sub(TAIL_BYTES));
         let _ = self.store(output);

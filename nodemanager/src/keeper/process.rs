@@ -92,6 +92,13 @@ fn settle_in(layout: &Layout) -> io::Result<(File, UnixListener)> {
     Ok((lock, listener))
 }
 
+/// A session keyring survives a change of account, so the daemon's would show its keys to every user, and
+/// each user's to the others. Where the kernel refuses this call, it refuses a container's too.
+fn leave_keyring() {
+    // SAFETY: a null name asks for a new keyring, and the kernel reads nothing else.
+    unsafe { libc::syscall(libc::SYS_keyctl, libc::KEYCTL_JOIN_SESSION_KEYRING, std::ptr::null::<u8>()) };
+}
+
 enum Duty {
     Spare,
     Busy(Box<Tenant>),
@@ -249,6 +256,9 @@ impl Keeper {
             ForkResult::Child => {
                 // Copies of these sockets would hide the keeper's death from those at their other ends.
                 drop((ours, self.listener.take(), self.daemon.take(), std::mem::take(&mut self.supervisors)));
+                if uid.is_some() {
+                    leave_keyring();
+                }
                 supervisor::serve(&self.layout, Peer::new(theirs));
                 std::process::exit(0)
             }

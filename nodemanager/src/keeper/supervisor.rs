@@ -259,7 +259,8 @@ impl Container<'_> {
         if exit_status != 0 && !tail.is_empty() {
             diagnostics = format!("{diagnostics}\nIts stderr ends:\n{tail}");
         }
-        completion(self.id, exit_status, diagnostics)
+        let [stdout_bytes, stderr_bytes] = self.logs.each_ref().map(|log| log.bytes);
+        Completion { stdout_bytes, stderr_bytes, ..completion(self.id, exit_status, diagnostics) }
     }
 }
 

@@ -191,7 +191,11 @@ impl Lifecycle {
         };
         let is_excused = application.disk_failures <= EXCUSED_DISK_FAILURES;
         let diagnostics = format!("{trouble}\n{}", exit.diagnostics);
-        completion(id, if is_excused { DISKS_FAILED } else { exit.exit_status }, diagnostics)
+        Completion {
+            exit_status: if is_excused { DISKS_FAILED } else { exit.exit_status },
+            diagnostics,
+            ..exit
+        }
     }
 
     fn containers(&self) -> impl Iterator<Item = (&ContainerId, &Container)> {
@@ -252,7 +256,7 @@ impl Lifecycle {
         // Stops go first, so that one which shares a message with its start saves the work.
         for Stop { container, exit_status, diagnostics } in orders.stops {
             if let Some(id) = container {
-                self.stop(id, Completion { container, exit_status, diagnostics }, out);
+                self.stop(id, completion(id, exit_status, diagnostics), out);
             }
         }
         for assignment in orders.starts {
@@ -387,7 +391,12 @@ pub(crate) fn completion(
     exit_status: i32,
     diagnostics: impl Into<String>,
 ) -> Completion {
-    Completion { container: Some(container), exit_status, diagnostics: diagnostics.into() }
+    Completion {
+        container: Some(container),
+        exit_status,
+        diagnostics: diagnostics.into(),
+        ..Completion::default()
+    }
 }
 
 /// Whether a container failed by itself, or could not be started.

@@ -113,7 +113,11 @@ impl Cluster {
 
     /// Ends a container of which no completion will come, through no fault of its own.
     pub(super) fn container_lost(&mut self, id: ContainerId, exit_status: i32, diagnostics: String) {
-        self.container_ended(id, Completion { container: Some(id), exit_status, diagnostics }, false);
+        self.container_ended(
+            id,
+            Completion { container: Some(id), exit_status, diagnostics, ..Completion::default() },
+            false,
+        );
     }
 
     fn container_ended(&mut self, id: ContainerId, completion: Completion, at_fault: bool) {

@@ -128,6 +128,22 @@ fn a_container_sees_no_other_users_files_and_no_daemons_secret() {
 }
 
 #[test]
+fn a_container_holds_none_of_the_daemons_kernel_keys() {
+    use nix::libc::{
+        KEY_SPEC_SESSION_KEYRING, KEYCTL_JOIN_SESSION_KEYRING, SYS_add_key, SYS_keyctl, syscall,
+    };
+    // SAFETY: the strings end with NUL, and the payload has the stated length. The keyring is this thread's alone.
+    let has_key = unsafe {
+        let (kind, name, payload) = (c"user".as_ptr(), c"daemons-key".as_ptr(), MARK.as_ptr());
+        syscall(SYS_keyctl, KEYCTL_JOIN_SESSION_KEYRING, std::ptr::null::<u8>()) > 0
+            && syscall(SYS_add_key, kind, name, payload, MARK.len(), KEY_SPEC_SESSION_KEYRING) > 0
+    };
+    let Some(shared) = has_key.then(Shared::new).flatten() else { return };
+    let keys = shared.rig.output(&mut shared.master_of("bob"), shell("cat /proc/keys"));
+    assert!(!keys.contains("daemons-key"), "{keys}");
+}
+
+#[test]
 fn a_user_cannot_read_kill_or_fetch_from_anothers_application() {
     let Some(shared) = Shared::new() else { return };
     let rig = &shared.rig;

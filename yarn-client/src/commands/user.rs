@@ -1,5 +1,10 @@
 //! `ryarn user`.
 
+use std::fs::{File, Permissions};
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::fs::PermissionsExt;
+
 use clap::Subcommand;
 use ryarn_proto::config::ClientConfig;
 use ryarn_proto::{Empty, Name, User};
@@ -32,6 +37,7 @@ pub(super) async fn run(client: &Client, command: UserCommand) -> Result<(), Err
             let user = Name { name: name.clone() };
             let token =
                 client.call(user, |mut service, it| async move { service.add_user(it).await }).await?.token;
+            let _ = make_stdout_private();
             output(ClientConfig { token, ..client.config.clone() }.to_toml().as_bytes())?;
             note(&format!("Save this as {name}'s ~/.config/ryarn/client.toml, with mode 0600."));
         }
@@ -52,4 +58,10 @@ pub(super) async fn run(client: &Client, command: UserCommand) -> Result<(), Err
         }
     }
     Ok(())
+}
+
+/// A shell's `>` makes a file that every account may read. Not every file system has modes.
+fn make_stdout_private() -> io::Result<()> {
+    let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    if stdout.metadata()?.is_file() { stdout.set_permissions(Permissions::from_mode(0o600)) } else { Ok(()) }
 }

@@ -66,7 +66,12 @@ impl Ledger {
     /// Ends a container that the ResourceManager will not report by itself.
     pub fn abandon(&mut self, container: ContainerId, exit_status: i32, diagnostics: String) {
         self.release(container);
-        self.complete(Completion { container: Some(container), exit_status, diagnostics });
+        self.complete(Completion {
+            container: Some(container),
+            exit_status,
+            diagnostics,
+            ..Completion::default()
+        });
     }
 
     /// Takes over a container of an earlier attempt, which the first registration would otherwise release.

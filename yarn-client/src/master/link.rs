@@ -13,7 +13,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Code, Status, Streaming};
 
 use super::ledger::Ledger;
-use crate::retry::{FIRST_PAUSE, until_answered};
+use crate::retry::{FIRST_PAUSE, note_loss, until_answered};
 
 /// Time enough for the live nodes to tell a restarted ResourceManager of their containers.
 const RELEARNING: Duration = Duration::from_secs(20);
@@ -69,6 +69,9 @@ impl Link {
                 Ok(()) => {}
                 Err(status) if is_worth_reconnecting(&status) => {
                     tracing::warn!("reconnecting to the ResourceManager: {}", describe(&status));
+                    if is_connection_loss(&status) {
+                        note_loss(patience);
+                    }
                     let service = service.clone();
                     *self = Self::Opening(Box::pin(async move {
                         sleep(FIRST_PAUSE).await;

@@ -186,7 +186,7 @@ impl Master {
             tokio::select! {
                 step = self.link.step(&self.service, self.patience, &mut self.ledger) => step.map_err(dismissal)?,
                 Some(start) = self.starts.join_next() => {
-                    if let Ok(Err(Completion { container: Some(container), exit_status, diagnostics })) = start {
+                    if let Ok(Err(Completion { container: Some(container), exit_status, diagnostics, .. })) = start {
                         self.ledger.abandon(container, exit_status, diagnostics);
                     }
                 }
@@ -194,8 +194,8 @@ impl Master {
         }
     }
 
-    /// Durably records that the result is about to be published. From then on the application cannot be
-    /// killed. If this fails, after a kill or because the attempt was replaced, publish nothing.
+    /// Durably records that the result is about to be published. From then on a kill is put off for 10
+    /// minutes. If this fails, after a kill or because the attempt was replaced, publish nothing.
     pub async fn record_decision(&mut self) -> Result<(), Error> {
         let service = &self.service;
         let call = || {

@@ -62,6 +62,7 @@ pub(super) async fn start(
             container: grant.container,
             exit_status: if has_lapsed { KILLED_BY_RESOURCEMANAGER } else { ABORTED },
             diagnostics: format!("node {node} did not start it: {}", describe(&status)),
+            ..Completion::default()
         }
     })
 }

@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use ryarn_proto::{ArchiveFormat, Launch, LaunchFile, Platform, launch_file};
+use ryarn_storage::{Storage, failed_to};
 
 use super::Options;
 use crate::{Error, Upload, archive_format, platform_of};
@@ -41,16 +42,11 @@ impl Files {
     }
 
     fn add(&mut self, source: &str, name: &str, format: ArchiveFormat) -> io::Result<()> {
-        let file = if source.contains("://") {
+        let file = if source.starts_with("file://") {
             let source = Some(launch_file::Source::Url(source.into()));
             LaunchFile { name: name.into(), source, ..LaunchFile::default() }
         } else {
-            if Path::new(source).metadata().is_ok_and(|found| !found.is_file()) {
-                return Err(io::Error::other(format!(
-                    "{source} is not a file; send a folder with --archive"
-                )));
-            }
-            self.uploads.push_mut(Upload::file(Path::new(source))?).launch_file(name)
+            self.uploads.push_mut(upload(source)?).launch_file(name)
         };
         let file = LaunchFile { archive: format.into(), ..file };
         if name.split('/').any(|part| matches!(part, "" | "." | "..")) {
@@ -118,6 +114,19 @@ impl Files {
         }
         Ok(())
     }
+}
+
+fn upload(source: &str) -> io::Result<Upload> {
+    let path = Path::new(source);
+    if source.contains("://") {
+        // Nodes have no credentials for a store, so the client fetches the file.
+        let location = Storage::from_environment(None::<(&str, &str)>).locate(source)?;
+        return location.open(0).and_then(Upload::copy_of).map_err(failed_to("fetch", path));
+    }
+    if path.metadata().is_ok_and(|found| !found.is_file()) {
+        return Err(io::Error::other(format!("{source} is not a file; send a folder with --archive")));
+    }
+    Upload::file(path)
 }
 
 fn last_part(path: &str) -> &str {

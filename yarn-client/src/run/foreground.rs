@@ -43,9 +43,15 @@ pub(super) async fn run(
         if matches!(end, Err(Error::Unreachable(_))) {
             return end;
         }
-        let read = output.finish().await;
-        let printed = printing.await.unwrap_or(Ok(()));
-        end.and(printed).and(read)
+        if end.is_ok() {
+            output.succeeded();
+        }
+        let (printed, read) = tokio::select! {
+            printed = &mut printing => (printed, Ok(())),
+            read = output.finish() => (printing.await, read),
+        };
+        // A node that cannot be read matters only if something is missing, and is then the better explanation.
+        end.and(printed.unwrap_or(Ok(())).map_err(|gap| read.err().unwrap_or(gap)))
     };
     tokio::select! {
         end = run => end,

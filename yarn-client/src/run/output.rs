@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use ryarn_proto::channel::{Channel, describe, is_connection_loss};
 use ryarn_proto::container_service_client::ContainerServiceClient;
-use ryarn_proto::{ContainerId, Grant, NodeAddress, ReadLogsRequest};
+use ryarn_proto::{Completion, Grant, NodeAddress, ReadLogsRequest};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
@@ -40,7 +40,7 @@ struct Reader {
 }
 
 impl Output {
-    /// Also returns the task that prints. It ends after [`Output::finish`], or when it cannot write.
+    /// Also returns the task that prints. It ends once all is printed, or when it cannot write.
     pub fn new(plan: &Plan) -> (Self, JoinHandle<Result<(), Error>>) {
         let ((pieces, all_pieces), (news, all_news)) = (mpsc::channel(16), mpsc::unbounded_channel());
         let printing = tokio::spawn(Printer::new(plan.copies).run(all_pieces, all_news));
@@ -59,7 +59,6 @@ impl Output {
 
     pub fn started(&mut self, master: &mut Master, grant: &Grant) -> Result<(), Error> {
         self.waiting.send_modify(|_| ());
-        let _ = self.news.send(News::Started(grant.container.unwrap_or_default()));
         let address = node_of(grant);
         if let Some(reader) = self.readers.get_mut(&address.name) {
             reader.is_lost = false;
@@ -73,8 +72,17 @@ impl Output {
         Ok(())
     }
 
-    pub fn ended(&self, container: ContainerId) {
-        let _ = self.news.send(News::Ended(container));
+    pub fn ended(&self, end: &Completion) {
+        let _ = self.news.send(News::Ended {
+            container: end.container.unwrap_or_default(),
+            bytes: [end.stdout_bytes, end.stderr_bytes],
+            has_succeeded: end.exit_status == 0,
+        });
+    }
+
+    /// Lets the printer end as soon as it has everything, without a word from nodes that have no more to send.
+    pub fn succeeded(&self) {
+        let _ = self.news.send(News::Succeeded);
     }
 
     /// Its reader goes on trying, in case it returns, but is not waited for.
@@ -104,7 +112,7 @@ impl Output {
             return Ok(());
         }
         Err(Error::Unreachable(format!(
-            "the run is over, but output may be missing from {}; `ryarn logs` prints it once they are back",
+            "the run is over, but output is missing from {}; `ryarn logs` prints it once they are back",
             unreadable.join(", ")
         )))
     }

@@ -1,22 +1,17 @@
 //! Merging the copies' logs into stdout and stderr, a whole line at a time.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::io::{self, IsTerminal, Write};
-use std::time::Duration;
 
 use bytes::Bytes;
 use ryarn_proto::ContainerId;
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
-use tokio::time::{Instant, sleep_until};
 
 use crate::lines::take_whole_lines;
 use crate::terminal::output;
 use crate::{Error, printable};
 
-/// A container's end can overtake its last output, so a last line that lacks its newline is printed only
-/// when the nodes have had nothing to send for this long.
-const QUIET: Duration = Duration::from_secs(1);
 /// Where a node cuts a log.
 const LOG_LIMIT_BYTES: u64 = 256 << 20;
 
@@ -31,9 +26,22 @@ pub(super) struct Piece {
 }
 
 pub(super) enum News {
-    Started(ContainerId),
-    Ended(ContainerId),
+    /// With how much it wrote to stdout and to stderr.
+    Ended {
+        container: ContainerId,
+        bytes: [u64; 2],
+        has_succeeded: bool,
+    },
     Notice(String),
+    /// The whole run has succeeded, so the printer is done once it has all that was written.
+    Succeeded,
+}
+
+/// A log whose container's end has overtaken some of it.
+struct Owed {
+    length: u64,
+    /// It is the stdout of a success, which the run cannot do without.
+    is_result: bool,
 }
 
 #[derive(Default)]
@@ -41,8 +49,9 @@ pub(super) struct Printer {
     /// A single copy's stdout may be any bytes, which are passed on as they come.
     passes_stdout_on: bool,
     is_terminal: [bool; 2],
-    running: HashSet<ContainerId>,
+    has_succeeded: bool,
     received: HashMap<Log, u64>,
+    owed: BTreeMap<Log, Owed>,
     unfinished: BTreeMap<Log, Vec<u8>>,
     /// Who has left stdout, or stderr, in the middle of a line.
     mid_line: [Option<ContainerId>; 2],
@@ -61,10 +70,8 @@ impl Printer {
         mut pieces: mpsc::Receiver<Piece>,
         mut news: mpsc::UnboundedReceiver<News>,
     ) -> Result<(), Error> {
-        let (mut batch, mut last_piece) = (Vec::new(), Instant::now());
-        let mut may_have_last_lines = false;
-        loop {
-            let most = pieces.max_capacity();
+        let (mut batch, most) = (Vec::new(), pieces.max_capacity());
+        while !(self.has_succeeded && self.owed.is_empty()) {
             tokio::select! {
                 biased;
                 Some(news) = news.recv() => self.hear(news),
@@ -73,35 +80,57 @@ impl Printer {
                         break;
                     }
                     batch.drain(..).for_each(|piece| self.take(piece));
-                    self.write().await?;
-                    last_piece = Instant::now();
-                }
-                () = async { sleep_until(last_piece + QUIET).await }, if may_have_last_lines => {
-                    self.end_last_lines();
-                    may_have_last_lines = false;
-                    self.write().await?;
-                    continue;
                 }
             }
-            may_have_last_lines = !self.unfinished.is_empty();
             self.write().await?;
         }
-        self.running.clear();
-        self.end_last_lines();
-        self.write().await?;
-        match self.received.iter().find(|&(&(_, is_stderr), &bytes)| !is_stderr && bytes > LOG_LIMIT_BYTES) {
-            Some(((container, _), _)) => Err(Error::Failed(format!(
+        let whole = self.finish();
+        self.write().await.and(whole)
+    }
+
+    /// Ends the last lines, and fails if part of a result is missing.
+    fn finish(&mut self) -> Result<(), Error> {
+        Vec::from_iter(self.unfinished.keys().copied()).into_iter().for_each(|log| self.end_last_line(log));
+        let is_cut = |&(&(_, is_stderr), &bytes): &(&Log, &u64)| !is_stderr && bytes > LOG_LIMIT_BYTES;
+        if let Some(((container, _), _)) = self.received.iter().find(is_cut) {
+            return Err(Error::Failed(format!(
                 "the stdout of {container} was cut at {} MiB; have the command write so much to a file",
                 LOG_LIMIT_BYTES >> 20
-            ))),
-            None => Ok(()),
+            )));
         }
+        let Some((&log, owed)) = self.owed.iter().max_by_key(|(_, owed)| owed.is_result) else {
+            return Ok(());
+        };
+        let gap = format!(
+            "only {} of the {} bytes of the {} of {} arrived",
+            self.received_of(log),
+            owed.length,
+            if log.1 { "stderr" } else { "stdout" },
+            log.0
+        );
+        if owed.is_result {
+            return Err(Error::Failed(format!(
+                "{gap}, as its node was lost or could not store them; check `ryarn node list`, and run it again"
+            )));
+        }
+        self.hear(News::Notice(gap));
+        Ok(())
+    }
+
+    fn received_of(&self, log: Log) -> u64 {
+        self.received.get(&log).copied().unwrap_or(0)
     }
 
     fn hear(&mut self, news: News) {
         match news {
-            News::Started(container) => drop(self.running.insert(container)),
-            News::Ended(container) => drop(self.running.remove(&container)),
+            News::Ended { container, bytes, has_succeeded } => {
+                for (is_stderr, length) in [false, true].into_iter().zip(bytes) {
+                    let owed = Owed { length, is_result: has_succeeded && !is_stderr };
+                    self.owed.insert((container, is_stderr), owed);
+                    self.settle((container, is_stderr));
+                }
+            }
+            News::Succeeded => self.has_succeeded = true,
             News::Notice(text) => {
                 self.put((ContainerId::default(), true), (printable(&text) + "\n").as_bytes())
             }
@@ -113,19 +142,28 @@ impl Printer {
         let new = data.get(received.saturating_sub(offset) as usize..).unwrap_or_default();
         *received += new.len() as u64;
         if self.passes_stdout_on && !log.1 {
-            return self.put(log, new);
+            self.put(log, new);
+        } else {
+            let mut held = self.unfinished.remove(&log).unwrap_or_default();
+            let lines = take_whole_lines(&mut held, new);
+            if !held.is_empty() {
+                self.unfinished.insert(log, held);
+            }
+            self.put(log, &lines);
         }
-        let mut held = self.unfinished.remove(&log).unwrap_or_default();
-        let lines = take_whole_lines(&mut held, new);
-        if !held.is_empty() {
-            self.unfinished.insert(log, held);
-        }
-        self.put(log, &lines);
+        self.settle(log);
     }
 
-    fn end_last_lines(&mut self) {
-        let has_ended = |log: &Log, _: &mut Vec<u8>| !self.running.contains(&log.0);
-        for (log, mut line) in Vec::from_iter(self.unfinished.extract_if(.., has_ended)) {
+    /// Closes a log if its container has ended and all of it has come.
+    fn settle(&mut self, log: Log) {
+        if self.owed.get(&log).is_some_and(|owed| owed.length <= self.received_of(log)) {
+            self.owed.remove(&log);
+            self.end_last_line(log);
+        }
+    }
+
+    fn end_last_line(&mut self, log: Log) {
+        if let Some(mut line) = self.unfinished.remove(&log) {
             line.push(b'\n');
             self.put(log, &line);
         }
@@ -171,23 +209,43 @@ mod tests {
         ContainerId { number, ..ContainerId::default() }
     }
 
+    fn ended(container: u64, stdout_bytes: u64, has_succeeded: bool) -> News {
+        News::Ended { container: id(container), bytes: [stdout_bytes, 0], has_succeeded }
+    }
+
     fn stdout(printer: &mut Printer, pieces: &[(u64, u64, &'static str)]) -> String {
         for &(container, offset, text) in pieces {
             printer.take(Piece { log: (id(container), false), offset, data: text.into() });
         }
-        printer.end_last_lines();
         String::from_utf8(std::mem::take(&mut printer.ready[0])).unwrap()
     }
 
     #[test]
     fn lines_stay_whole_and_come_once() {
         let mut printer = Printer::default();
-        printer.hear(News::Started(id(1)));
+        printer.hear(ended(2, 3, true));
         assert_eq!(stdout(&mut printer, &[(1, 0, "a\nb"), (2, 0, "x\ny"), (1, 3, "b")]), "a\nx\ny\n");
         // The node has restarted.
         assert_eq!(stdout(&mut printer, &[(1, 0, "a"), (1, 1, "\nbbb\nc"), (2, 0, "x\ny")]), "bbb\n");
-        printer.hear(News::Ended(id(1)));
-        assert_eq!(stdout(&mut printer, &[]), "c\n");
+        // Its end overtakes the rest of its last line.
+        printer.hear(ended(1, 8, true));
+        assert_eq!(stdout(&mut printer, &[]), "");
+        assert_eq!(stdout(&mut printer, &[(1, 7, "d")]), "cd\n");
+        assert!(printer.finish().is_ok());
+    }
+
+    #[test]
+    fn a_gap_fails_the_run_only_in_the_stdout_of_a_success() {
+        for has_succeeded in [false, true] {
+            let mut printer = Printer::default();
+            printer.hear(ended(1, 9, has_succeeded));
+            printer.hear(ended(2, 5, false));
+            stdout(&mut printer, &[(1, 0, "a\nb")]);
+            let refusal = printer.finish().err().map(|error| error.to_string());
+            assert_eq!(refusal.is_some_and(|text| text.contains("only 3 of the 9 bytes")), has_succeeded);
+            assert_eq!(printer.ready[1].is_empty(), has_succeeded, "any other gap gets a notice");
+            assert_eq!(stdout(&mut printer, &[]), "b\n");
+        }
     }
 
     #[test]

@@ -59,9 +59,7 @@ pub(super) async fn conduct(
             () = &mut alarm, if deadline.is_some() => Input::Tick,
         };
         match (&mut output, &input) {
-            (Some(output), Input::Cluster(Event::Completed(end))) => {
-                output.ended(end.container.unwrap_or_default())
-            }
+            (Some(output), Input::Cluster(Event::Completed(end))) => output.ended(end),
             (Some(output), Input::Cluster(Event::NodeLost(node))) => output.node_lost(node),
             _ => {}
         }

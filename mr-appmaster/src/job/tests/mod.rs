@@ -282,7 +282,12 @@ impl Cluster {
     }
 
     fn exit_saying(&mut self, id: ContainerId, exit_status: i32, diagnostics: &str) {
-        let completion = Completion { container: Some(id), exit_status, diagnostics: diagnostics.into() };
+        let completion = Completion {
+            container: Some(id),
+            exit_status,
+            diagnostics: diagnostics.into(),
+            ..Completion::default()
+        };
         self.cluster(ClusterEvent::Completed(completion));
     }
 

@@ -80,7 +80,7 @@ impl FakeNode {
     pub fn exit(&mut self, id: ContainerId, exit_status: i32) {
         self.running.remove(&id);
         self.ended.insert(id);
-        let completion = Completion { container: Some(id), exit_status, diagnostics: String::new() };
+        let completion = Completion { container: Some(id), exit_status, ..Completion::default() };
         let completion = self.unacknowledged.entry(id).or_insert(completion).clone();
         self.say(FromNode { completions: vec![completion], ..FromNode::default() });
     }

@@ -80,7 +80,12 @@ impl World {
     fn end(&mut self, container: ContainerId, exit_status: i32) {
         self.running.remove(&container);
         self.released.remove(&container);
-        let end = Completion { container: Some(container), exit_status, diagnostics: "why".into() };
+        let end = Completion {
+            container: Some(container),
+            exit_status,
+            diagnostics: "why".into(),
+            ..Completion::default()
+        };
         self.feed(Input::Cluster(Event::Completed(end)));
     }
 
