@@ -20,7 +20,7 @@ use tonic::server::NamedService;
 
 use crate::Caller;
 
-/// More than one `Watch` for each application that the cluster can hold.
+/// More than one `Watch` for each application that a user can have.
 const OPEN_CALLS: usize = 16_384;
 /// Each may hold a window of unread request. Ordinary clients make one call at a time.
 const WAITING_CALLS: usize = 2048;

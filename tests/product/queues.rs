@@ -3,8 +3,9 @@
 use nix::unistd::{Gid, Group};
 use serde_json::Value;
 
-use crate::cluster::status;
+use crate::cluster::{COUNTS, TEXT, status};
 use crate::harness::{Finished, Sandbox, wait_until};
+use crate::jobs::counter;
 
 const FILE: &str = "../cluster/queues.toml";
 
@@ -66,6 +67,55 @@ fn a_guaranteed_queue_preempts_a_gang_that_then_starts_again_whole() {
     sandbox.run(&["app", "kill", &urgent]).succeeds();
     wait_until("the gang's return", || cores(&sandbox, "spare") == 4.0);
     assert_eq!(status(&sandbox, &gang)["attempt"], 1);
+}
+
+/// A job whose four maps hold the whole node until a job in another queue has come and gone.
+fn a_preempted_job_and_its_rival_both_finish(warning: &str) {
+    let sandbox = cluster(&format!(
+        "preemption_warning = '{warning}'\nqueue = [{{ name = 'spare' }}, {{ name = 'prod', guarantee = '50%' }}]"
+    ));
+    (0..4).for_each(|map| sandbox.write(&format!("held/{map}"), format!("line {map}\n")));
+    sandbox.write("text", TEXT);
+    sandbox.write("gates/shut", "");
+    let gates = sandbox.path("gates");
+    let gates = gates.display();
+    let script =
+        format!("#!/bin/sh\ncat\n: > '{gates}'/$$\nwhile [ -e '{gates}/shut' ]; do sleep 0.2; done\n");
+    sandbox.write("map.sh", script);
+    let arguments = "mr streaming --queue spare -Dmapreduce.map.maxattempts=1 -Dmapreduce.map.speculative=false \
+        -Dmapred.max.split.size=7 -files map.sh -mapper map.sh -reducer cat -input held -output held-out";
+    let borrower = sandbox.spawn(&Vec::from_iter(arguments.split_whitespace()));
+    wait_until("four maps", || sandbox.list("gates").len() == 5);
+
+    sandbox.run(&["mr", "wordcount", "--queue", "prod", "text", "text-out"]).succeeds();
+    assert_eq!(sandbox.output("text-out"), COUNTS);
+    std::fs::remove_file(sandbox.path("gates/shut")).unwrap();
+    let borrower = borrower.finish().succeeds();
+    assert_eq!(sandbox.output("held-out"), b"line 0\t\nline 1\t\nline 2\t\nline 3\t\n");
+    assert!(counter(&borrower, "Killed map tasks") > 0, "{}", borrower.stderr);
+    assert!(!borrower.stderr.contains("Failed map tasks"), "{}", borrower.stderr);
+}
+
+#[test]
+fn a_job_that_is_preempted_without_warning_loses_no_attempt_and_no_record() {
+    a_preempted_job_and_its_rival_both_finish("0s");
+}
+
+#[test]
+fn a_job_that_is_warned_of_preemption_loses_no_attempt_and_no_record() {
+    a_preempted_job_and_its_rival_both_finish("2s");
+}
+
+#[test]
+fn an_oversized_submission_is_refused_and_the_next_one_runs() {
+    let sandbox = Sandbox::with_cluster(1);
+    let argument = "x".repeat(100_000);
+    for (count, words) in [(3, "upload bulky data as a file"), (12, "too large")] {
+        let arguments = [vec!["run", "--detach", "--", "true"], vec![argument.as_str(); count]].concat();
+        sandbox.run(&arguments).exits(2).says(words);
+    }
+    assert_eq!(sandbox.run(&["app", "list", "--json"]).json(), Value::Array(Vec::new()));
+    sandbox.run(&["run", "--", "true"]).succeeds();
 }
 
 #[test]

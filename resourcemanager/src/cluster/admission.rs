@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use prost::Message;
 use ryarn_proto::{ApplicationId, ApplicationState, FinalStatus, Resources, Submission, required};
 use tonic::Status;
 
@@ -11,18 +12,71 @@ use super::{ApplicationRecord, Cluster, Holder};
 use crate::queues::Part;
 use crate::scheduler::{Needs, NodeId, Offer};
 
-const MAX_LIVE_APPLICATIONS: usize = 10_000;
-/// Beyond this, a user's oldest unused id lapses.
+/// A user may take at most half of the places that others leave, so there are always some for the next user.
+const MAX_LIVE_APPLICATIONS: usize = 20_000;
+const MAX_LIVE_BYTES_PER_USER: usize = 256 << 20;
+/// Beyond either of these, a user's oldest unused id lapses.
 const MAX_UNUSED_IDS: usize = 4096;
+const MAX_UNUSED_HASHES: usize = 1 << 17;
+
+/// What is kept in memory for one user.
+#[derive(Default)]
+struct Footprint {
+    /// The ids that were issued and not yet submitted, with the uploads that were named for each. Only such
+    /// an id is accepted, so nobody can take over the id, and with it the logs, of another.
+    unused: BTreeMap<ApplicationId, Vec<String>>,
+    unused_hashes: usize,
+    /// The unfinished applications, with the bytes that each one's record began with.
+    live: BTreeMap<ApplicationId, usize>,
+    live_bytes: usize,
+}
+
+impl Footprint {
+    fn take_unused(&mut self, id: ApplicationId) -> Option<Vec<String>> {
+        self.unused.remove(&id).inspect(|uploads| self.unused_hashes -= uploads.len())
+    }
+}
 
 #[derive(Default)]
 pub struct Admission {
     last_sequence: u32,
-    /// By user: the ids that were issued and not yet submitted, with the uploads that were named for each.
-    /// Only such an id is accepted, so nobody can take over the id, and with it the logs, of another.
-    unused: BTreeMap<String, BTreeMap<ApplicationId, Vec<String>>>,
+    users: BTreeMap<String, Footprint>,
     /// Applications that were accepted while there was no node to check them against.
     pub unvetted: BTreeSet<ApplicationId>,
+}
+
+impl Admission {
+    pub fn enter(&mut self, id: ApplicationId, record: &ApplicationRecord) {
+        let (own, bytes) = (self.users.entry(record.user.clone()).or_default(), record.encoded_len());
+        own.live.insert(id, bytes);
+        own.live_bytes += bytes;
+    }
+
+    pub fn leave(&mut self, id: ApplicationId, user: &str) {
+        if let Some(own) = self.users.get_mut(user) {
+            own.live_bytes -= own.live.remove(&id).unwrap_or(0);
+        }
+    }
+
+    pub fn has_live(&self, user: &str) -> bool {
+        self.users.get(user).is_some_and(|own| !own.live.is_empty())
+    }
+
+    fn refuse_if_full(&self, user: &str, all_live: usize) -> Result<(), Status> {
+        let Some(own) = self.users.get(user) else { return Ok(()) };
+        let limit = if own.live.len() + all_live >= MAX_LIVE_APPLICATIONS {
+            format!("one user may have half of what others leave of {MAX_LIVE_APPLICATIONS}")
+        } else if own.live_bytes >= MAX_LIVE_BYTES_PER_USER {
+            format!("one user's submissions may come to {} MiB", MAX_LIVE_BYTES_PER_USER >> 20)
+        } else {
+            return Ok(());
+        };
+        Err(Status::resource_exhausted(format!(
+            "{user} has {} of the cluster's {all_live} unfinished applications, and {limit}; submit again when \
+             some have ended",
+            own.live.len()
+        )))
+    }
 }
 
 impl Cluster {
@@ -34,10 +88,13 @@ impl Cluster {
         })?;
         self.admission.last_sequence = sequence;
         let id = ApplicationId { cluster_timestamp: self.cluster_timestamp, sequence };
-        let unused = self.admission.unused.entry(user.into()).or_default();
-        unused.insert(id, uploads);
-        if unused.len() > MAX_UNUSED_IDS {
-            unused.pop_first();
+        let own = self.admission.users.entry(user.into()).or_default();
+        own.unused_hashes += uploads.len();
+        own.unused.insert(id, uploads);
+        while (own.unused.len() > MAX_UNUSED_IDS || own.unused_hashes > MAX_UNUSED_HASHES)
+            && let Some(&oldest) = own.unused.keys().next()
+        {
+            own.take_unused(oldest);
         }
         Ok(id)
     }
@@ -54,19 +111,16 @@ impl Cluster {
         }
         check_submission(&mut submission)?;
         self.queues().leaf(&submission.queue)?;
-        if self.live.len() >= MAX_LIVE_APPLICATIONS {
-            return Err(Status::resource_exhausted(format!(
-                "the cluster already has {MAX_LIVE_APPLICATIONS} unfinished applications; submit again later"
-            )));
-        }
+        self.admission.refuse_if_full(&user, self.live.len())?;
         let for_queue = || self.queue_obstacle(&submission.queue, &submission);
         if let Some(obstacle) = self.node_obstacle(&user, &submission).or_else(for_queue) {
             return Err(Status::failed_precondition(obstacle));
         }
-        let named = self.admission.unused.get_mut(&user).and_then(|unused| unused.remove(&id));
+        let named = self.admission.users.get_mut(&user).and_then(|own| own.take_unused(id));
         let mut uploads = named.ok_or_else(|| {
             Status::failed_precondition(format!(
-                "{id} was not issued to {user} since the ResourceManager started; submit again with a new id"
+                "{id} was not issued to {user} since the ResourceManager started, or has lapsed behind newer \
+                 ones; submit again with a new id"
             ))
         })?;
         uploads.extend(submission.master.iter().chain(&submission.cleanup).flat_map(uploads_of));

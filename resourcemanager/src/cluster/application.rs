@@ -86,6 +86,7 @@ impl Cluster {
         if self.offers().next().is_none() && !record.outcome().is_final() {
             self.admission.unvetted.insert(id);
         }
+        self.admission.enter(id, &record);
         let may_have_master = phase == Phase::Recovered;
         let application = Application {
             record,

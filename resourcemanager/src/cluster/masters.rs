@@ -1,7 +1,11 @@
 //! Masters: their streams, their requests, and their replacement when they fail.
 
+use std::collections::BTreeMap;
+
 use ryarn_proto::exit_status::{ABORTED, KILLED_BY_RESOURCEMANAGER};
-use ryarn_proto::{ApplicationId, ApplicationState, AttemptId, FinalStatus, FromMaster, Outcome, Registered};
+use ryarn_proto::{
+    ApplicationId, ApplicationState, Ask, AttemptId, FinalStatus, FromMaster, Outcome, Registered,
+};
 use tonic::Status;
 
 use super::Cluster;
@@ -9,7 +13,7 @@ use super::application::{Application, Phase};
 use super::mailbox::{Mailbox, News, Stream};
 use super::timers::Timer;
 use super::validation::{check_ask, cut_report, ensure};
-use crate::scheduler::{self, Role};
+use crate::scheduler::{self, AskKey, NodeId, Role};
 
 /// How long a launched master has to attach. Its files may be large.
 const FIRST_ATTACH_MILLIS: u64 = 120_000;
@@ -19,6 +23,8 @@ pub const REATTACH_MILLIS: u64 = 30_000;
 const ATTEMPTS_AFTER_DECISION: u32 = 3;
 const MAX_ASKS: usize = 10_000;
 const MAX_PLACES: usize = 100_000;
+/// Every round of grants looks at each distinct size and set of labels.
+const MAX_SHAPES: usize = 64;
 
 /// The answer to a master that no longer speaks for its application.
 pub fn attempt_is_over(attempt: AttemptId) -> Status {
@@ -107,20 +113,10 @@ impl Cluster {
         ensure(mailbox.acknowledge(message.acknowledged), "acknowledged", || {
             "is beyond the last message of this stream".into()
         })?;
-        let unseen = if message.asks.is_empty() { Default::default() } else { mailbox.unseen_grants() };
-        for ask in message.asks {
-            let (key, mut demand) = check_ask(ask)?;
-            for &node in unseen.get(&key).into_iter().flatten() {
-                demand.deduct(&self.scheduler.nodes, node);
-            }
-            self.scheduler.ask(id, key, demand);
+        if !message.asks.is_empty() {
+            let unseen = mailbox.unseen_grants();
+            self.take_asks(id, message.asks, &unseen)?;
         }
-        let tenant = self.scheduler.tenant(id);
-        ensure(tenant.asks.len() <= MAX_ASKS && tenant.places <= MAX_PLACES, "asks", || {
-            format!(
-                "may hold {MAX_ASKS} open asks with {MAX_PLACES} places in all; count equal ones together"
-            )
-        })?;
         for container in message.releases.into_iter().filter(|container| container.application_id() == id) {
             let is_task =
                 self.scheduler.containers().get(&container).is_some_and(|held| held.role == Role::Task);
@@ -135,6 +131,39 @@ impl Cluster {
             application.record.report = Some(cut_report(report));
         }
         Ok(())
+    }
+
+    fn take_asks(
+        &mut self,
+        id: ApplicationId,
+        mut asks: Vec<Ask>,
+        unseen: &BTreeMap<AskKey, Vec<NodeId>>,
+    ) -> Result<(), Status> {
+        let limits = || {
+            format!(
+                "may hold {MAX_ASKS} open asks, with {MAX_PLACES} names in all and {MAX_SHAPES} distinct sizes \
+                 or sets of labels; count equal ones together"
+            )
+        };
+        // Only the last under each key counts, so no unseen grant is deducted more than once.
+        asks.reverse();
+        asks.sort_by_key(|ask| (ask.priority, ask.request_id));
+        asks.dedup_by_key(|ask| (ask.priority, ask.request_id));
+        ensure(asks.iter().filter(|ask| ask.count > 0).count() <= 2 * MAX_ASKS, "asks", limits)?;
+        for ask in asks {
+            let (key, mut demand) = check_ask(ask)?;
+            for &node in unseen.get(&key).into_iter().flatten() {
+                demand.deduct(&self.scheduler.nodes, node);
+            }
+            self.scheduler.ask(id, key, demand);
+        }
+        let tenant = self.scheduler.tenant(id);
+        let has_few_shapes = || tenant.asks.len() <= MAX_SHAPES || tenant.shapes() <= MAX_SHAPES;
+        ensure(
+            tenant.asks.len() <= MAX_ASKS && tenant.places <= MAX_PLACES && has_few_shapes(),
+            "asks",
+            limits,
+        )
     }
 
     pub(super) fn record_decision(&mut self, attempt: AttemptId) -> Result<(), Status> {

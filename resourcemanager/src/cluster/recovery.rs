@@ -46,6 +46,8 @@ impl Cluster {
         for application in self.live.values_mut() {
             application.relearning = !self.expected.is_empty();
         }
+        // A kill that was put off for a decision is not stored.
+        self.kill_for_the_revoked();
         finished.sort_by_key(|(_, record)| record.finished_at);
         for (id, record) in finished {
             self.remember(id, record);

@@ -1,6 +1,5 @@
 //! Whose credentials are good. The core holds no keys: it records what the owner decided, and acts on it.
 
-use ryarn_proto::ApplicationId;
 use tonic::Status;
 
 use super::Cluster;
@@ -50,13 +49,7 @@ impl Cluster {
                     "no credential was issued to {name:?}; `ryarn user list` names the users"
                 )));
             }
-            // Whoever held the token may have submitted them, and a master asks for containers without it.
-            Holder::User(name) => {
-                let theirs = self.live.values().filter(|application| application.record.user == *name);
-                for id in theirs.map(|application| application.id()).collect::<Vec<ApplicationId>>() {
-                    self.kill(id, &format!("the revocation of {name}'s credential"));
-                }
-            }
+            Holder::User(_) => {}
             Holder::Node(name) => {
                 if let Some(&node) = self.node_ids.get(name) {
                     self.give_up_node(node, &format!("the credential of node {name} was revoked"));
@@ -67,6 +60,16 @@ impl Cluster {
         // The time keeps it above a generation whose record was lost.
         let generation = self.unix_millis.max(self.standing(&holder).generation + 1);
         self.set_standing(holder, Standing { generation, revoked: true });
+        self.kill_for_the_revoked();
         Ok(())
+    }
+
+    /// Whoever held a user's token may have submitted them, and a master asks for containers without it.
+    pub(super) fn kill_for_the_revoked(&mut self) {
+        let users =
+            self.live_in_order.iter().map(|&id| (id, Holder::User(self.live[&id].record.user.clone())));
+        for (id, user) in users.filter(|(_, user)| self.standing(user).revoked).collect::<Vec<_>>() {
+            self.kill(id, &format!("the revocation of the credential of {user}"));
+        }
     }
 }

@@ -15,6 +15,8 @@ const MAX_SUBMISSION_BYTES: usize = 256 << 10;
 const MAX_UPLOADS: usize = 4096;
 const MAX_ATTEMPTS: u32 = 1000;
 const MAX_QUANTITY: u64 = 1 << 40;
+/// Less is rounded up. A node holds as many containers as fit, and each costs the books the same.
+const MIN_CONTAINER_MIB: u64 = 16;
 const MAX_NAMED_RESOURCES: usize = 32;
 const MAX_LABELS: usize = 256;
 /// Anything above this was a negative number to its sender.
@@ -71,6 +73,12 @@ fn check_size(size: &mut Option<Resources>, field: &str) -> Result<(), Status> {
     ensure(size.memory_mib > 0, field, || "must have at least 1 MiB of memory".into())
 }
 
+fn round_up(size: &mut Option<Resources>) {
+    if let Some(size) = size.as_mut().filter(|size| size.memory_mib > 0) {
+        size.memory_mib = size.memory_mib.max(MIN_CONTAINER_MIB);
+    }
+}
+
 pub fn check_hashes(hashes: &[String], field: &str) -> Result<(), Status> {
     at_most(hashes.len(), MAX_UPLOADS, field, "uploads")?;
     ensure(hashes.iter().all(|text| hash::is_hash(text)), field, || {
@@ -120,6 +128,8 @@ pub fn check_submission(submission: &mut Submission) -> Result<(), Status> {
         check_size(&mut submission.master_size, "master_size")?;
     }
     check_resources(submission.largest_container.get_or_insert_default(), "largest_container")?;
+    round_up(&mut submission.master_size);
+    round_up(&mut submission.largest_container);
     ensure(submission.max_attempts <= MAX_ATTEMPTS, "max_attempts", || {
         format!("may be at most {MAX_ATTEMPTS}")
     })?;
@@ -142,6 +152,7 @@ fn check_places(places: &BTreeMap<String, u32>, field: &str) -> Result<Places, S
 pub fn check_ask(mut ask: Ask) -> Result<(AskKey, Demand), Status> {
     if ask.count > 0 {
         check_size(&mut ask.size, "asks.size")?;
+        round_up(&mut ask.size);
     }
     check_count(ask.count, "asks.count")?;
     ensure(!ask.gang || ask.count <= MAX_GANG, "asks.count", || {

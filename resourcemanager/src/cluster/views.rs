@@ -130,7 +130,7 @@ impl Cluster {
 
     /// Whether the user has an application that has not finished.
     pub fn has_live_application(&self, user: &str) -> bool {
-        self.live.values().any(|application| application.record.user == user)
+        self.admission.has_live(user)
     }
 
     /// The uploads that live applications need, as (user, hash).

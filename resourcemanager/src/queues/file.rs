@@ -16,6 +16,7 @@ const MAX_FILE_BYTES: u64 = 4 << 20;
 const MAX_QUEUES: usize = 5000;
 const MAX_NAME_BYTES: usize = 255;
 const MAX_DEPTH: usize = 16;
+const MAX_PEOPLE: usize = 10_000;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -66,6 +67,12 @@ fn people(written: &[Spanned<String>]) -> Result<People, Fault> {
         })?;
         Ok(entry.to_owned())
     };
+    if let Some(extra) = written.get(MAX_PEOPLE) {
+        return Err((
+            extra.span(),
+            format!("a list may have {MAX_PEOPLE} entries; name a \"@group\" instead"),
+        ));
+    }
     written.iter().map(entry).collect::<Result<_, _>>().map(People)
 }
 
@@ -112,7 +119,7 @@ impl WrittenQueue {
         if let Some(written) = &self.submit {
             queue.submit = people(written)?;
         }
-        queue.admin.0.extend(people(self.admin.as_deref().unwrap_or_default())?.0);
+        queue.admin = people(self.admin.as_deref().unwrap_or_default())?;
         queue.default_for = people(self.default_for.as_deref().unwrap_or_default())?;
         Ok(queue)
     }
@@ -160,7 +167,7 @@ impl Written {
         }
         let mut placed = BTreeMap::new();
         for (written, queue) in self.queue.iter().zip(&all) {
-            for (at, who) in written.default_for.iter().flatten().zip(&queue.default_for.0) {
+            for (at, who) in written.default_for.iter().flatten().zip(queue.default_for.0.iter()) {
                 ensure(queue.is_leaf, at, || {
                     format!("{:?} only holds other queues, so move `default_for` to one of those", queue.name)
                 })?;

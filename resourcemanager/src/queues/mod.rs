@@ -5,6 +5,7 @@ mod file;
 mod tests;
 
 use std::fmt;
+use std::sync::Arc;
 
 use ryarn_proto::Resources;
 use serde::Deserialize;
@@ -63,9 +64,9 @@ pub struct Identity {
     pub is_owner: bool,
 }
 
-/// User names, `@group` names, and `*` for everyone.
+/// User names, `@group` names, and `*` for everyone. The queues that inherit a list share it.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct People(Vec<String>);
+pub struct People(Arc<[String]>);
 
 impl People {
     fn names(&self, name: &str) -> bool {
@@ -107,6 +108,7 @@ pub struct QueueSpec {
     /// Among its applications.
     pub order: Order,
     submit: People,
+    /// Those that it names itself.
     admin: People,
     default_for: People,
 }
@@ -122,10 +124,15 @@ impl QueueSpec {
             maximum: Part::WHOLE,
             user_limit: Part::WHOLE,
             order: Order::Fair,
-            submit: People(vec!["*".into()]),
+            submit: People(Arc::from(["*".to_owned()])),
             admin: People::default(),
             default_for: People::default(),
         }
+    }
+
+    /// Whether the name is its own, or one below it.
+    fn encloses(&self, name: &str) -> bool {
+        name.strip_prefix(self.name.as_str()).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
     }
 }
 
@@ -169,6 +176,18 @@ impl Queues {
         })
     }
 
+    /// The settings for the applications of a queue that no longer takes any. They stay under the limits of
+    /// the innermost parent that their queue was in, or has become.
+    pub fn stand_in(&self, name: &str) -> QueueSpec {
+        match self.all.iter().rposition(|queue| !queue.is_leaf && queue.encloses(name)) {
+            None => QueueSpec::named(name),
+            Some(parent) => {
+                let QueueSpec { maximum, user_limit, order, .. } = self.all[parent];
+                QueueSpec { parent: Some(parent), maximum, user_limit, order, ..QueueSpec::named(name) }
+            }
+        }
+    }
+
     /// The queue for a user's application: the one `asked` for or, if that is empty, the user's default.
     pub fn route(&self, who: &Identity, asked: &str) -> Result<&str, Status> {
         let by_rule = |matches: &dyn Fn(&People) -> bool| self.leaves().find(|it| matches(&it.default_for));
@@ -191,6 +210,6 @@ impl Queues {
 
     /// Whether the user may see, kill and move all the applications of a queue.
     pub fn is_admin(&self, who: &Identity, queue: &str) -> bool {
-        who.is_owner || self.leaves().any(|leaf| leaf.name == queue && leaf.admin.includes(who))
+        who.is_owner || self.all.iter().any(|above| above.encloses(queue) && above.admin.includes(who))
     }
 }

@@ -55,6 +55,7 @@ fn access_lists_are_kept() {
     assert_eq!(refusal(who("bob", &["lab"]), "lab"), Some(Code::FailedPrecondition));
     assert_eq!(refusal(who("eve", &[]), "lab.urgent"), None);
     assert!(queues.is_admin(&who("eve", &[]), "lab.batch") && !queues.is_admin(&who("eve", &[]), "guests"));
+    assert!(!queues.is_admin(&who("eve", &[]), "labour"));
 }
 
 #[test]

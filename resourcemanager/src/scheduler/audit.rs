@@ -46,6 +46,8 @@ impl Scheduler {
                 "node {} is over-committed",
                 books.offer.name
             );
+            let barred = self.bars.values().flat_map(|bar| &bar.nodes).filter(|&&barred| barred == node);
+            assert_eq!(books.bars as usize, barred.count());
             let (room, free) = (&self.nodes.rooms[node], books.free());
             assert_eq!((room.cpu_millis, room.memory_mib), (free.cpu_millis, free.memory_mib));
             let slots = |(&id, claim): (_, &super::Claim)| {
@@ -63,7 +65,7 @@ impl Scheduler {
             assert_eq!((tenant.containers as usize, &tenant.allocated), (all().count(), &total(all())));
             assert_eq!(tenant.held, total(all().filter(|container| container.role == Role::Task)));
             assert_eq!(tenant.places, tenant.asks.values().map(|ask| ask.demand.places()).sum());
-            assert_eq!(tenant.place.is_some(), !tenant.asks.is_empty());
+            assert_eq!(tenant.place.is_some(), !tenant.asks.is_empty() && !tenant.is_full());
             if let Some((line, rank)) = tenant.place {
                 assert!(
                     rank == tenant.rank(tree, &tenant.held)

@@ -49,7 +49,7 @@ impl Demand {
 
     /// How many names it holds.
     pub fn places(&self) -> usize {
-        self.hosts.len() + self.racks.len() + self.avoid.len() + self.labels.len()
+        self.hosts.len() + self.racks.len() + self.avoid.len() + self.labels.len() + self.size.named.len()
     }
 
     /// Whether it may find no room where another ask of its shape does.

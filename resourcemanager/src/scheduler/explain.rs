@@ -7,6 +7,7 @@ use ryarn_proto::{ApplicationId, Queue, Resources};
 use super::amounts::{copies, dominant_share, minus, plus, quantities, times};
 use super::claims::Ground;
 use super::demand::Chooser;
+use super::tenants::MAX_CONTAINERS;
 use super::tree::{AccountId, ROOT};
 use super::{Role, Scheduler, Terms};
 use crate::queues::Order;
@@ -68,6 +69,9 @@ impl Scheduler {
         if let Some(why) = self.why_never(&chooser, tenant.account, &tenant.terms) {
             return Some(format!("waiting for {wish}, which cannot fit: {why}"));
         }
+        if tenant.is_full() {
+            return Some(format!("waiting for {wish}: an application may hold {MAX_CONTAINERS} containers"));
+        }
         let why = self
             .why_limited(&chooser, tenant.account, &tenant.terms)
             .unwrap_or_else(|| self.why_no_room(&chooser));
@@ -77,6 +81,7 @@ impl Scheduler {
                 format!("; room for {count} is kept for it as containers end")
             }
             Some((_, count)) => format!("; room for {count} is being preempted for it"),
+            None if self.bars.contains_key(&id) => "; new masters are kept off its nodes".into(),
             None => String::new(),
         };
         Some(format!("waiting for room for {wish}: {why}{remedy}"))
@@ -176,7 +181,7 @@ impl Scheduler {
                 let lacks = quantities(&demand.size, &unused).map(|(_, wanted, free)| free < wanted);
                 let names = quantities(&demand.size, &demand.size).map(|(name, ..)| name);
                 names.zip(lacks).filter(|&(_, lacks)| lacks).for_each(|(name, _)| note((0, name)));
-            } else if !books.free().covers(&demand.size) {
+            } else if !books.free().covers(&demand.size) || books.is_barred_to(&shape.role) {
                 note((1, "the free room is kept for a waiting request"));
             } else if !chooser.search.fits(&self.nodes, node) {
                 note((1, "masters hold all that they may"));
@@ -205,8 +210,13 @@ impl Scheduler {
         let (mut applications, mut pending) =
             (vec![0; tree.queues.len()], vec![Resources::default(); tree.queues.len()]);
         for tenant in self.tenants.values() {
-            let asks = tenant.asks.values().map(|ask| times(&ask.demand.size, ask.demand.count.into()));
-            let wanted = asks.fold(Resources::default(), |sum, more| plus(sum, &more));
+            let mut wanted = Resources::default();
+            for ask in tenant.asks.values() {
+                let mut more = times(&ask.demand.size, ask.demand.count.into());
+                // Names that one user makes up would swell everyone's listing.
+                more.named.retain(|name, _| tree.total.named.contains_key(name));
+                wanted += &more;
+            }
             for queue in tree.path(tenant.queue) {
                 applications[queue] += 1;
                 pending[queue] += &wanted;

@@ -5,6 +5,7 @@
 
 mod amounts;
 mod audit;
+mod bars;
 mod claims;
 mod containers;
 mod demand;
@@ -28,6 +29,7 @@ use std::collections::BTreeMap;
 use ryarn_proto::{ApplicationId, ContainerId, Origin, Resources, Stop};
 
 use crate::queues::Queues;
+use bars::Bar;
 use claims::{Claim, ClaimId};
 pub use containers::{Container, Containers, Role, Status};
 pub use demand::{AskKey, Demand};
@@ -58,6 +60,7 @@ pub struct Scheduler {
     shapes: Shapes,
     claims: BTreeMap<ClaimId, Claim>,
     last_claim: ClaimId,
+    bars: BTreeMap<ApplicationId, Bar>,
     /// Claims that have room, and wait for a limit or for the rest of their gang.
     ripe_claims: Vec<ClaimId>,
     round: u64,
@@ -80,6 +83,7 @@ impl Scheduler {
             shapes: Shapes::default(),
             claims: BTreeMap::new(),
             last_claim: 0,
+            bars: BTreeMap::new(),
             ripe_claims: Vec::new(),
             round: 1,
             reviews: 0,

@@ -75,6 +75,8 @@ pub struct Node {
     pub(super) masters: Masters,
     /// Room goes to these in order, and only then to anyone else.
     pub(super) holds: Vec<Hold>,
+    /// While there is one, only a guarantee brings a new master here.
+    pub(super) bars: u32,
 }
 
 impl Node {
@@ -82,6 +84,17 @@ impl Node {
     pub fn free(&self) -> Resources {
         let unused = minus(self.offer.capacity.clone(), &self.allocated);
         self.holds.iter().fold(unused, |free, hold| minus(free, &hold.size))
+    }
+
+    pub(super) fn is_barred_to(&self, role: &Role) -> bool {
+        self.bars > 0 && matches!(role, Role::Master { .. })
+    }
+
+    /// Whether a container of this role may come, given the room.
+    #[inline]
+    pub(super) fn admits(&self, role: &Role, size: &Resources) -> bool {
+        let Role::Master { largest } = role else { return true };
+        self.bars == 0 && self.masters.admit(&self.offer.capacity, size, largest, false)
     }
 
     pub(super) fn room_beside_masters(&self) -> Resources {
@@ -227,6 +240,15 @@ impl Nodes {
 
     pub(super) fn leaving_mut(&mut self, id: NodeId) -> &mut Resources {
         &mut self.nodes[id.0 as usize].leaving
+    }
+
+    pub(super) fn bar(&mut self, id: NodeId) {
+        self.nodes[id.0 as usize].bars += 1;
+    }
+
+    pub(super) fn unbar(&mut self, id: NodeId) {
+        self.rooms.note_gain(id);
+        self.nodes[id.0 as usize].bars -= 1;
     }
 
     pub(super) fn hold(&mut self, id: NodeId, hold: Hold) {

@@ -24,6 +24,8 @@ pub struct Goal {
     pub count: u64,
     /// Tasks from before this time are not counted on to end.
     pub written_off_before: u64,
+    /// Others' masters are counted on to end, as tasks are. Such a plan is for a bar, never for a claim.
+    pub outlasts_masters: bool,
 }
 
 pub struct Plan {
@@ -64,13 +66,17 @@ impl Scheduler {
     /// The room that a node will have for the plan, beyond the slots that the plan has there.
     fn prospect(&self, plan: &Plan, node: NodeId) -> Resources {
         let (books, goal) = (&self.nodes[node], &plan.goal);
+        let stays = |id: &&ContainerId| {
+            let (container, is_own) = (&self.containers[*id], id.application_id() == goal.application);
+            let is_fixed =
+                matches!(container.role, Role::Master { .. }) && (is_own || !goal.outlasts_masters);
+            (is_fixed || container.booked_at < goal.written_off_before) && !container.is_leaving()
+        };
         let staying = match goal.ground {
             Ground::Guarantee => minus(books.allocated.clone(), &books.leaving),
             _ if goal.written_off_before == 0 && books.masters.is_empty() => Resources::default(),
-            _ => (books.containers.iter().map(|id| &self.containers[id]))
-                .filter(|it| matches!(it.role, Role::Master { .. }) || it.booked_at < goal.written_off_before)
-                .filter(|it| !it.is_leaving())
-                .fold(Resources::default(), |sum, it| plus(sum, &it.size)),
+            _ => (books.containers.iter().filter(stays))
+                .fold(Resources::default(), |sum, id| plus(sum, &self.containers[id].size)),
         };
         let holds = books.holds.iter().filter(|hold| !self.gives_way(&self.claims[&hold.claim], goal));
         let taken = holds.fold(staying, |sum, hold| plus(sum, &hold.size));
@@ -86,6 +92,9 @@ impl Scheduler {
         let openings =
             if allowance == 0 { 0 } else { copies(&plan.size, &self.prospect(plan, node)).min(allowance) };
         let Role::Master { largest } = &chooser.search.shape.role else { return openings };
+        if books.bars > 0 && plan.goal.ground != Ground::Guarantee {
+            return 0;
+        }
         let mut staying = Masters::default();
         for container in books.containers.iter().map(|id| &self.containers[id]).filter(|it| !it.is_leaving())
         {
@@ -190,7 +199,9 @@ impl Scheduler {
                 && let Some(id) = suspects.nth(position, self)
             {
                 (position, plan.effort) = (position + 1, plan.effort + 1);
-                if self.tree.path(self.tenants[&id.application_id()].account).any(|above| above == account) {
+                // A victim's application may have finished since the warning.
+                let tenant = self.tenants.get(&id.application_id());
+                if tenant.is_some_and(|it| self.tree.path(it.account).any(|above| above == account)) {
                     doomed.extend(self.try_doom(plan, id, allowed(self) + 1));
                 }
             }

@@ -10,13 +10,11 @@ use super::demand::AskKey;
 use super::plans::{Goal, Plan};
 use super::tree::{Line, QueueId, ROOT};
 use super::victims::Suspects;
-use super::{Role, Scheduler};
+use super::{Role, Scheduler, Set};
 
 const REVIEW_MILLIS: u64 = 200;
 /// How long an application is passed over before room is kept for it.
 const STARVATION_MILLIS: u64 = 1000;
-/// How long a claim keeps room idle. It doubles with each lapse, so that it comes to outlast any task.
-const PATIENCE_MILLIS: u64 = 30_000;
 /// A review begins no plan after this effort, and the next one starts elsewhere.
 const MAX_EFFORT: u64 = 20_000;
 /// A plan that falls short is tried again after a millisecond for each so much of its effort.
@@ -47,6 +45,7 @@ impl Scheduler {
         if let Some(warning_millis) = self.queues.warning_millis {
             self.claim_guarantees(warning_millis, &mut verdict);
         }
+        self.lift_bars();
         self.claim_for_the_starving(&mut verdict);
         self.pronounce(&mut verdict);
         verdict
@@ -54,7 +53,7 @@ impl Scheduler {
 
     fn goal(&self, application: ApplicationId, key: AskKey, ground: Ground, count: u64) -> Goal {
         let written_off_before = self.tenants[&application].wait.written_off_before;
-        Goal { application, key, ground, count, written_off_before }
+        Goal { application, key, ground, count, written_off_before, outlasts_masters: false }
     }
 
     /// Makes the claim of a plan, if that has found room.
@@ -68,7 +67,7 @@ impl Scheduler {
         if slots.is_empty() {
             return false;
         }
-        let (size, lapses) = (tenant.asks[&goal.key].demand.size.clone(), tenant.wait.lapses);
+        let (size, patience) = (tenant.asks[&goal.key].demand.size.clone(), tenant.wait.patience_millis());
         let holds = slots.iter().flat_map(|&node| &self.nodes[node].holds).map(|hold| hold.claim);
         for claim in holds.filter(|claim| self.gives_way(&self.claims[claim], &goal)).collect::<Vec<_>>() {
             self.drop_claim(claim);
@@ -83,7 +82,7 @@ impl Scheduler {
             evicts_at: (!victims.is_empty()).then_some(evicts_at),
             victims,
             made_at: now,
-            lapses_at: evicts_at.max(now) + (PATIENCE_MILLIS << lapses.min(20)),
+            lapses_at: evicts_at.max(now) + patience,
         });
         true
     }
@@ -93,8 +92,7 @@ impl Scheduler {
         let Some(claim) = self.claims.get(&id) else { return };
         let Claim { application, key, ground, made_at, .. } = *claim;
         if claim.lapses_at <= self.now {
-            let wait = &mut self.tenant_mut(application).wait;
-            (wait.lapses, wait.written_off_before) = (wait.lapses + 1, made_at + 1);
+            self.tenant_mut(application).wait.note_lapse(made_at);
             return self.drop_claim(id);
         }
         if ground == Ground::Guarantee && claim.evicts_at.is_none() && !self.will_have_room(claim) {
@@ -167,7 +165,7 @@ impl Scheduler {
                 .flat_map(|(&line, ranks)| ranks.iter().take(MAX_ASKS).map(move |&rank| (rank, line)))
                 .collect();
             waiting.sort_unstable();
-            let mut failed = Vec::new();
+            let mut failed = Set::default();
             for (rank, line) in waiting {
                 if verdict.effort > MAX_EFFORT || failed.contains(&line) {
                     continue;
@@ -175,7 +173,7 @@ impl Scheduler {
                 let suspects =
                     suspects.get_or_insert_with(|| Suspects::of_applications(self, self.borrowers()));
                 if !self.claim_guarantee(rank.id, self.now + warning_millis, suspects, verdict) {
-                    failed.push(line);
+                    failed.insert(line);
                 }
             }
         }
@@ -248,6 +246,12 @@ impl Scheduler {
             let plan = self.plan(goal, &[], &mut Suspects::default());
             if self.adopt(plan, self.now, verdict) {
                 return;
+            }
+            if self.tenants[&id].launch.is_none() && !self.bars.contains_key(&id) {
+                let goal = Goal { count: batch, outlasts_masters: true, ..goal };
+                let plan = self.plan(goal, &[], &mut Suspects::default());
+                verdict.effort += plan.effort;
+                self.bar_masters(id, plan.slots);
             }
         }
         if is_idle {

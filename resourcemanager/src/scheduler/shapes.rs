@@ -67,12 +67,7 @@ impl Search {
             && room.memory_mib >= size.memory_mib
             && self.suits(nodes, node)
             && (size.named.is_empty() || nodes[node].free().covers(size))
-            && match role {
-                Role::Master { largest } => {
-                    nodes[node].masters.admit(&nodes[node].offer.capacity, size, largest, false)
-                }
-                _ => true,
-            }
+            && nodes[node].admits(role, size)
     }
 
     /// Whether it fits anywhere. This must come between a change of room and the searches below.

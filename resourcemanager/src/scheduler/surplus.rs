@@ -199,12 +199,7 @@ impl<'a> Paper<'a> {
                 books.holds.iter().filter(|hold| scheduler.claims[&hold.claim].application == taker.id);
             let free =
                 if held.count() > 0 { minus(books.offer.capacity.clone(), &books.allocated) } else { free };
-            let is_admitted = match &shape.role {
-                Role::Master { largest } => {
-                    books.masters.admit(&books.offer.capacity, &shape.size, largest, false)
-                }
-                _ => true,
-            };
+            let is_admitted = books.admits(&shape.role, &shape.size);
             let placed = self.placed.get(&(taker.id, node)).copied().unwrap_or(0);
             let room = plus(free, given);
             if room.covers(&shape.size) && is_admitted && chooser.allowance(node) > placed {

@@ -10,8 +10,13 @@ use super::claims::ClaimId;
 use super::demand::{AskKey, Demand, OpenAsk};
 use super::shapes::Shape;
 use super::tree::{AccountId, Line, QueueId, Rank, Tree};
-use super::{MASTER_SEQUENCE, Needs, Role, Scheduler};
+use super::{MASTER_SEQUENCE, Needs, Role, Scheduler, Set};
 use crate::queues::{Order, Queues};
+
+/// How long a claim keeps room idle. It doubles with each lapse, so that it comes to outlast any task.
+const PATIENCE_MILLIS: u64 = 30_000;
+/// An application that has this many is out of line, which bounds one pass and the list that greets its master.
+pub(super) const MAX_CONTAINERS: u32 = 100_000;
 
 /// What stays the same while an application lives, a move aside.
 #[derive(Clone, Default)]
@@ -35,6 +40,17 @@ pub struct Wait {
     /// then has outlasted it, and is not counted on to end.
     pub lapses: u32,
     pub written_off_before: u64,
+}
+
+impl Wait {
+    /// How long the next claim or bar may last.
+    pub fn patience_millis(&self) -> u64 {
+        PATIENCE_MILLIS << self.lapses.min(20)
+    }
+
+    pub fn note_lapse(&mut self, made_at: u64) {
+        (self.lapses, self.written_off_before) = (self.lapses + 1, made_at + 1);
+    }
 }
 
 #[derive(Default)]
@@ -74,6 +90,15 @@ impl Tenant {
         self.first_ask().filter(|_| self.launch.is_some() || self.held.memory_mib == 0)
     }
 
+    /// How many distinct shapes its asks have.
+    pub fn shapes(&self) -> usize {
+        self.asks.values().map(|ask| ask.shape).collect::<Set<_>>().len()
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.containers >= MAX_CONTAINERS
+    }
+
     /// Its rank, were it to hold these tasks.
     pub(super) fn rank(&self, tree: &Tree, held: &Resources) -> Rank {
         let is_fair = tree.queues[self.queue].spec.order == Order::Fair;
@@ -90,7 +115,7 @@ impl Tenant {
 
     /// To be called after any change to what it holds or wants.
     pub(super) fn requeue(&mut self, tree: &mut Tree) {
-        let place = self.asks.first_key_value().map(|(_, ask)| {
+        let place = self.asks.first_key_value().filter(|_| !self.is_full()).map(|(_, ask)| {
             let rank = self.rank(tree, &self.held);
             let only_for = ask.demand.is_choosy().then_some(rank.id);
             (Line { shape: ask.shape, account: self.account, only_for }, rank)

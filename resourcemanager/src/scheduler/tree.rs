@@ -105,7 +105,7 @@ impl Tree {
         queues.all.iter().for_each(|spec| tree.add(spec.clone(), false));
         for name in in_use {
             if tree.leaf(name).is_none() {
-                tree.add(QueueSpec::named(name), true);
+                tree.add(queues.stand_in(name), true);
             }
         }
         tree

@@ -92,9 +92,16 @@ impl Scheduler {
     /// How many more containers of `size` a queue is owed: it is below its guarantee before each.
     pub(super) fn owed_to(&self, queue: QueueId, size: &Resources, most: u64) -> u64 {
         let (outlook, guarantee) = (self.outlook(queue), self.tree.guarantee(queue));
-        let is_below =
-            |&more: &u64| share_like(size, &plus(times(size, more), &outlook), &self.tree.total) < guarantee;
-        (0..most).take_while(is_below).count() as u64
+        let (mut owed, mut most) = (0, most);
+        while owed < most {
+            let middle = owed.midpoint(most);
+            if share_like(size, &plus(times(size, middle), &outlook), &self.tree.total) < guarantee {
+                owed = middle + 1;
+            } else {
+                most = middle;
+            }
+        }
+        owed
     }
 
     /// Whether `victims`, which go together, may be preempted so that `taker` has `count` more containers of

@@ -73,6 +73,20 @@ fn a_revoked_user_loses_applications_and_cannot_submit_until_added_again() {
 }
 
 #[test]
+fn a_decision_and_a_restart_do_not_save_a_revoked_users_application() {
+    let mut world = World::with([node("a", 4096, 2)]);
+    world.handle(Event::AddUser("ann".into())).unwrap();
+    let id = world.submit(1);
+    world.handle(Event::RecordDecision(id.attempt(1))).unwrap();
+    world.handle(Event::Revoke(Holder::User("ann".into()))).unwrap();
+    world.run();
+    world.restart();
+    world.connect_node("a");
+    world.wait(601_000);
+    assert_eq!(world.cluster.record(id).unwrap().outcome(), Killed);
+}
+
+#[test]
 fn a_revoked_node_loses_its_containers_and_cannot_return() {
     let mut world = World::with([node("a", 4096, 2)]);
     let id = world.submit(1);

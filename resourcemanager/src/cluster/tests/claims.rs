@@ -1,7 +1,9 @@
 //! Preemption, room kept for large requests, and gangs.
 
 use ryarn_proto::exit_status::PREEMPTED;
-use ryarn_proto::{ApplicationId, Ask, ContainerId, FromMaster, Preemption, Resources, Submission};
+use ryarn_proto::{
+    ApplicationId, Ask, ContainerId, FinalStatus, FromMaster, Outcome, Preemption, Resources, Submission,
+};
 
 use super::world::{World, node, submission, task};
 use crate::cluster::Event;
@@ -181,4 +183,64 @@ fn gangs_whose_masters_leave_each_other_no_room_run_in_turn() {
     world.pass_time(2000);
     assert_eq!(world.grants(older).len(), 4);
     assert_eq!((world.view(younger).attempt, world.cluster.record(younger).unwrap().failures), (2, 0));
+}
+
+#[test]
+fn a_victims_application_may_finish_during_the_warning() {
+    let file = "queue = [{ name = 'p', guarantee = '50%', maximum = '50%' }, { name = 'p.a' },
+                         { name = 'p.b', guarantee = '50%' }]";
+    let mut world = World::with_queues(file, [node("n", 16_384, 8)]);
+    let [_, finishing, owed] =
+        [("p.a", 3), ("p.a", 1), ("p.b", 4)].map(|(queue, n)| world.submit_to(queue, n));
+    world.pass_time(1000);
+    assert_eq!(last_warning(&world, finishing).unwrap().victims.len(), 1);
+
+    let outcome = Outcome { status: FinalStatus::Succeeded.into(), ..Outcome::default() };
+    world.handle(Event::Unregister(finishing.attempt(1), outcome)).unwrap();
+    world.settle();
+    world.step_disk();
+    // The next review comes before the node has stopped the finished application's task.
+    world.now += 200;
+    world.pass_time(11_000);
+    assert_eq!(world.tasks_of(owed).len(), 4);
+}
+
+/// A request for all of the one node, from a master outside it.
+fn want_whole_node(world: &mut World) -> ApplicationId {
+    let whole = Resources::new(4096, 2000);
+    let outside =
+        Submission { unmanaged: true, largest_container: Some(whole.clone()), ..Submission::default() };
+    let id = world.try_submit(outside, None).unwrap();
+    world.run();
+    world.outside.push(id.attempt(1));
+    world.run();
+    world.ask(id, 1, Ask { size: Some(whole), count: 1, ..Ask::default() });
+    id
+}
+
+#[test]
+fn a_request_for_a_whole_node_does_not_starve_behind_the_masters_of_small_jobs() {
+    let mut world = World::with([node("n", 4096, 2)]);
+    world.submit(3);
+    let large = want_whole_node(&mut world);
+    for _ in 0..20 {
+        world.submit(3);
+        world.finish_work();
+        world.pass_time(500);
+    }
+    assert_eq!(world.grants(large).len(), 1);
+}
+
+#[test]
+fn new_masters_are_not_kept_off_for_ever_beside_one_that_never_ends() {
+    let mut world = World::with([node("n", 4096, 2)]);
+    world.submit(1000);
+    let large = want_whole_node(&mut world);
+    world.finish_work();
+    world.pass_time(2000);
+    let next = world.submit(1);
+    assert!(world.view(large).diagnostics.ends_with("new masters are kept off its nodes"));
+    assert!(world.view(next).diagnostics.contains("kept for a waiting request"));
+    world.wait(31_000);
+    assert!(world.masters.contains_key(&next.attempt(1)));
 }

@@ -5,6 +5,7 @@ mod claims;
 mod faults;
 mod health;
 mod lifecycle;
+mod limits;
 mod masters;
 mod peers;
 mod queues;

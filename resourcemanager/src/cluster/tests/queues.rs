@@ -127,6 +127,17 @@ fn applications_of_a_removed_queue_run_to_their_end_even_across_a_restart() {
 }
 
 #[test]
+fn applications_stay_under_the_maximum_of_a_queue_that_is_given_children() {
+    let lab = "{ name = 'lab', maximum = '25%' }";
+    let mut world = World::with_queues(&format!("queue = [{lab}]"), [node("n", 16_384, 8)]);
+    let id = world.submit_to("lab", 8);
+    world.set_queues(&format!("queue = [{lab}, {{ name = 'lab.new' }}]"));
+    let new = world.submit_to("lab.new", 8);
+    world.pass_time(1000);
+    assert_eq!([id, new].map(|id| world.tasks_of(id).len()), [2, 0]);
+}
+
+#[test]
 fn labels_and_a_count_for_each_node_are_kept_to() {
     let labelled = |name| Registration { labels: vec!["ssd".into()], ..node(name, 8192, 4) };
     let mut world = World::with([node("a", 65_536, 32), labelled("b"), labelled("c")]);
