@@ -1,6 +1,8 @@
 //! Queues on real daemons: the file, access lists, limits and preemption.
 
 use nix::unistd::{Gid, Group};
+use ryarn_client::{Client, Error};
+use ryarn_proto::{Launch, Submission};
 use serde_json::Value;
 
 use crate::cluster::{COUNTS, TEXT, status};
@@ -109,10 +111,16 @@ fn a_job_that_is_warned_of_preemption_loses_no_attempt_and_no_record() {
 #[test]
 fn an_oversized_submission_is_refused_and_the_next_one_runs() {
     let sandbox = Sandbox::with_cluster(1);
-    let argument = "x".repeat(100_000);
-    for (count, words) in [(3, "upload bulky data as a file"), (12, "too large")] {
-        let arguments = [vec!["run", "--detach", "--", "true"], vec![argument.as_str(); count]].concat();
-        sandbox.run(&arguments).exits(2).says(words);
+    // The commands would refuse these themselves. The second is more than the daemon even reads.
+    for (bytes, words) in [(300 << 10, "upload bulky data as a file"), (2 << 20, "too large")] {
+        let submit = async {
+            let client = Client::open(&sandbox.path("../cluster/client.toml"))?;
+            let id = Some(client.new_application(&[]).await?);
+            let master = Some(Launch { argv: vec!["x".repeat(bytes)], ..Launch::default() });
+            client.submit(Submission { id, master, ..Submission::default() }).await
+        };
+        let refusal = tokio::runtime::Runtime::new().unwrap().block_on(submit).unwrap_err();
+        assert!(matches!(&refusal, Error::Refused(cause) if cause.contains(words)), "{refusal:?}");
     }
     assert_eq!(sandbox.run(&["app", "list", "--json"]).json(), Value::Array(Vec::new()));
     sandbox.run(&["run", "--", "true"]).succeeds();
