@@ -95,6 +95,9 @@ impl Scenario {
     fn shared(mut self, random: &mut Rng) -> Self {
         let [prod, batch] = pick(random, [[100, 0], [100, 0], [50, 50], [30, 0]]);
         let (warning, order) = (pick(random, [0, 300, 2000]), pick(random, ["fair", "fair", "fifo"]));
+        let (maximum, has_flood) = (pick(random, [50, 75, 100, 100]), random.u32(..4) == 0);
+        // A flood with a guarantee would rightly preempt, without end, whatever needs more than the rest.
+        let batch = if has_flood { 0 } else { batch };
         let queues = |maximum: u32| {
             let file = format!(
                 "preemption_warning = '{warning}ms'
@@ -104,8 +107,7 @@ impl Scenario {
             );
             Queues::parse(&file).expect("the guarantees add up")
         };
-        (self.queues, self.queues_after_storm) = (queues(pick(random, [50, 75, 100, 100])), queues(100));
-        let has_flood = random.u32(..4) == 0;
+        (self.queues, self.queues_after_storm) = (queues(maximum), queues(100));
         self.jobs.clear();
         for _ in 0..random.u32(2..=4) {
             // A gang fits beside its own master on any node. Beside a flood's too, if there is one.
