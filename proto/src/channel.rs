@@ -54,15 +54,15 @@ impl Interceptor for Credentials {
     }
 }
 
-/// Chooses the cryptography of every TLS connection in this process. Given P-384, rustls would pick it for
-/// the key exchange, where it takes several times as long as all the rest of a handshake.
-fn install_cryptography() {
+/// Chooses the cryptography of every TLS connection in this process, those to S3 too. rustls would prefer P-384
+/// for the key exchange, where it takes several times as long as all the rest of a handshake.
+pub fn install_cryptography() {
     use rustls::crypto::ring::{self, kx_group};
     static ONCE: std::sync::Once = std::sync::Once::new();
     ONCE.call_once(|| {
         #[allow(deprecated, reason = "the other provider needs more than a C compiler")]
         let mut provider = ring::default_provider();
-        provider.kx_groups = vec![kx_group::X25519, kx_group::SECP256R1];
+        provider.kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
         let _ = provider.install_default();
     });
 }

@@ -12,17 +12,20 @@ use crate::{Kind, Location, SUCCESS, Status, invalid};
 
 const MAX_ALTERNATIVES: usize = 100_000;
 
+/// Lists what a filter of names accepts in a folder.
+type Lister = fn(&Location, &dyn Fn(&OsStr) -> bool) -> io::Result<Vec<Status>>;
+
 impl Location {
     /// What this names as a glob, in name order. A path that exists is never taken for a glob.
     pub fn glob(&self) -> io::Result<Vec<Status>> {
-        self.matches(|_| true)
+        self.matches(Self::list_where)
     }
 
     /// A job's input, in name order: this file, all that is in and below this folder, or what this glob
     /// matches. Names that start with `_` or `.` are passed over, as in Hadoop, unless they are written out.
     pub fn files(&self) -> io::Result<Vec<Status>> {
         let is_glob = has_wildcards(self.path().as_os_str());
-        let roots = if is_glob { self.matches(is_visible)? } else { vec![self.status()?] };
+        let roots = if is_glob { self.matches(Self::list_input)? } else { vec![self.status()?] };
         if roots.is_empty() {
             return Err(io::Error::new(ErrorKind::NotFound, format!("{self} matches no file")));
         }
@@ -34,7 +37,23 @@ impl Location {
         Ok(found.into_iter().map(|found| found.status).collect())
     }
 
-    fn matches(&self, may_match: fn(&OsStr) -> bool) -> io::Result<Vec<Status>> {
+    /// Lists the visible names that `keep` accepts, unless the folder is an output that is not yet whole.
+    fn list_input(&self, keep: &dyn Fn(&OsStr) -> bool) -> io::Result<Vec<Status>> {
+        let is_input = |name: &OsStr| is_visible(name) && keep(name);
+        let content = self.list_where(&|name| is_input(name) || name == CLAIM)?;
+        if !content.iter().any(|file| file.location.name() == CLAIM) {
+            return Ok(content);
+        }
+        if self.join(SUCCESS).find()?.is_none() {
+            return Err(invalid(format!(
+                "cannot read {self}: a job is still committing it, or died doing so; wait for its _SUCCESS"
+            )));
+        }
+        // The first listing may be older than `_SUCCESS`.
+        self.list_where(&is_input)
+    }
+
+    fn matches(&self, list: Lister) -> io::Result<Vec<Status>> {
         let is_glob = has_wildcards(self.path().as_os_str());
         match self.find() {
             // A glob may be too long for a name.
@@ -63,7 +82,7 @@ impl Location {
                 Path::new(OsStr::from_bytes(&pattern)).iter().filter(|&component| component != "/")
             {
                 matches.retain(|parent| parent.kind == Kind::Folder);
-                let deeper = |parent: Status| self.matches_in(&parent.location, component, may_match);
+                let deeper = |parent: Status| self.matches_in(&parent.location, component, list);
                 matches = in_parallel(self, matches, deeper)?.into_iter().flatten().collect();
             }
             found.extend(matches.into_iter().map(|status| (status.location.path().to_owned(), status)));
@@ -72,12 +91,7 @@ impl Location {
     }
 
     /// What one component of this glob matches in one folder.
-    fn matches_in(
-        &self,
-        folder: &Self,
-        component: &OsStr,
-        may_match: fn(&OsStr) -> bool,
-    ) -> io::Result<Vec<Status>> {
+    fn matches_in(&self, folder: &Self, component: &OsStr, list: Lister) -> io::Result<Vec<Status>> {
         let text = component.to_string_lossy().replace("[^", "[!");
         if text.contains("**") {
             return Err(invalid(format!(
@@ -90,7 +104,7 @@ impl Location {
         }
         let glob = glob::Pattern::new(&text)
             .map_err(|error| invalid(format!("{self} is not a glob: {}", error.msg)))?;
-        folder.list_where(&|name| may_match(name) && glob.matches(&name.to_string_lossy()))
+        list(folder, &|name| glob.matches(&name.to_string_lossy()))
     }
 }
 
@@ -142,16 +156,7 @@ impl Found {
             }
             Kind::Folder => {
                 self.above.extend(*identity);
-                let mut content = location.list_where(&|name| is_visible(name) || name == CLAIM)?;
-                if content.iter().any(|file| file.location.name() == CLAIM) {
-                    if location.join(SUCCESS).find()?.is_none() {
-                        return refuse(
-                            "a job is still committing it, or died doing so; wait for its _SUCCESS",
-                        );
-                    }
-                    // The first listing may be older than `_SUCCESS`.
-                    content = location.list_where(&is_visible)?;
-                }
+                let content = location.list_input(&|_| true)?;
                 Ok(content.into_iter().map(|status| Self { status, above: self.above.clone() }).collect())
             }
         }
@@ -198,6 +203,17 @@ mod tests {
         assert_eq!(listed(&root, "g/?").unwrap(), ["g/a", "g/é"]);
         assert_eq!(listed(&root, "g/[^a]").unwrap(), ["g/é"]);
         assert_eq!(listed(&root, "{h/b,g/{_x,a{,b}}}").unwrap(), ["g/_x", "g/a", "g/ab", "h/b"]);
+    }
+
+    #[test]
+    fn an_output_that_is_being_committed_is_no_input_by_name_or_by_glob() {
+        let root = tree(&["out/part-0", "out/_COMMITTING"]);
+        let patterns = ["out", "o*", "out/part-*", "*/*"];
+        for pattern in patterns {
+            assert!(listed(&root, pattern).unwrap_err().to_string().contains("committing"), "{pattern}");
+        }
+        std::fs::write(root.path().join("out/_SUCCESS"), "").unwrap();
+        patterns.iter().for_each(|pattern| assert_eq!(listed(&root, pattern).unwrap(), ["out/part-0"]));
     }
 
     #[test]

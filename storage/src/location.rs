@@ -229,12 +229,12 @@ impl Location {
         self.attempt("set the mode of", |store| store.set_mode(self, mode))
     }
 
-    /// Sets the time of the last change.
+    /// Sets the time of the last change. On S3 this does nothing.
     pub fn set_modified(&self, time: SystemTime) -> io::Result<()> {
         self.attempt("set the time of", |store| store.set_modified(self, time))
     }
 
-    /// Sets the owner, the group or both, by name.
+    /// Sets the owner, the group or both, by name. On S3 this does nothing.
     pub fn set_owner(&self, user: Option<&str>, group: Option<&str>) -> io::Result<()> {
         self.attempt("set the owner of", |store| store.set_owner(self, user, group))
     }

@@ -1,7 +1,7 @@
 //! Making a finished folder appear, whole and durably, without replacing data.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
@@ -23,6 +23,22 @@ impl Location {
         }
         target.parent().map_or(Ok(()), |parent| parent.make_folders())?;
         self.rename(target)
+    }
+
+    /// Removes a local or HDFS staging folder, if it is there, or what an earlier call left of it. It is moved
+    /// first, so that a publisher that still lives cannot publish half of it.
+    pub fn discard(&self) -> io::Result<()> {
+        let unless_missing = |result: io::Result<()>| match result {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            result => result,
+        };
+        let mut name = self.name().to_owned();
+        name.push(".discarded");
+        let Some(moved) = self.parent().map(|parent| parent.join(name)) else { return self.remove_all() };
+        let discard =
+            || unless_missing(self.rename(&moved)).and_then(|()| unless_missing(moved.remove_all()));
+        // Another process may be doing the same, or a stopped attempt may just be creating its file.
+        discard().or_else(|_| discard())
     }
 }
 
@@ -54,6 +70,20 @@ pub fn publish_folder(staged: &Path, target: &Path) -> io::Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn discarding_deletes_only_under_another_name_and_finishes_an_earlier_try() {
+        let root = tempfile::tempdir().unwrap();
+        let staging = Location::local(root.path().join("staging")).unwrap();
+        let (part, moved) = (staging.join("part"), root.path().join("staging.discarded"));
+        part.make_folders().and_then(|()| fs::create_dir(&moved)).unwrap();
+        assert!(staging.discard().is_err() && part.path().exists());
+
+        fs::rename(staging.path(), &moved).unwrap();
+        staging.discard().unwrap();
+        part.make_folders().and_then(|()| staging.discard()).and_then(|()| staging.discard()).unwrap();
+        assert_eq!(fs::read_dir(root.path()).unwrap().count(), 0);
+    }
 
     #[test]
     fn publishing_makes_parents_and_never_replaces_data() {

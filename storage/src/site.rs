@@ -5,6 +5,7 @@ use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
+use encoding_rs::UTF_8;
 use roxmltree::{Document, Node, ParsingOptions};
 
 use crate::{failed_to, invalid};
@@ -49,7 +50,7 @@ impl SiteReader {
             read => read.map_err(failed_to("read", path))?,
         };
         // Comments are often in an older encoding.
-        let text = String::from_utf8_lossy(&bytes);
+        let (text, ..) = UTF_8.decode(&bytes);
         let options = ParsingOptions { allow_dtd: true, ..ParsingOptions::default() };
         let document = Document::parse_with_options(text.trim_start(), options)
             .map_err(|error| refuse(format!("it is not XML in UTF-8: {error}")))?;

@@ -42,10 +42,6 @@ pub(crate) fn changed() -> io::Error {
     failure(CHANGED, "it was changed or replaced meanwhile")
 }
 
-fn unsupported() -> io::Error {
-    io::Error::new(ErrorKind::Unsupported, "this kind of storage does not allow that")
-}
-
 /// See the methods of [`Location`], which add the location to errors.
 pub(crate) trait Store: Send + Sync {
     fn local_path(&self, _at: &Location) -> Option<PathBuf> {
@@ -64,21 +60,15 @@ pub(crate) trait Store: Send + Sync {
     fn rename(&self, from: &Location, to: &Location) -> io::Result<()>;
     fn remove(&self, at: &Location, with_content: bool) -> io::Result<()>;
     fn set_mode(&self, at: &Location, mode: u32) -> io::Result<()>;
-
-    fn set_modified(&self, _at: &Location, _time: SystemTime) -> io::Result<()> {
-        Err(unsupported())
-    }
-
-    fn set_owner(&self, _at: &Location, _user: Option<&str>, _group: Option<&str>) -> io::Result<()> {
-        Err(unsupported())
-    }
+    fn set_modified(&self, at: &Location, time: SystemTime) -> io::Result<()>;
+    fn set_owner(&self, at: &Location, user: Option<&str>, group: Option<&str>) -> io::Result<()>;
 
     fn set_replication(&self, _file: &Location, _copies: u32) -> io::Result<()> {
         Ok(())
     }
 
     fn append(&self, _file: &Location) -> io::Result<Writer> {
-        Err(unsupported())
+        Err(io::Error::new(ErrorKind::Unsupported, "this kind of storage does not allow that"))
     }
 
     /// Returns the new path.

@@ -97,7 +97,7 @@ def test_a_commit_that_has_lost_an_upload_is_taken_back(ryarn, bucket):
     once = threading.Lock()
 
     def expire_an_upload(call):
-        if call.startswith("PUT") and "claimed" in call and once.acquire(blocking=False):
+        if call.startswith("PUT") and "verdict" in call and once.acquire(blocking=False):
             bucket.minio.expire_newest_upload()
 
     bucket.proxy.before = expire_an_upload
@@ -106,6 +106,27 @@ def test_a_commit_that_has_lost_an_upload_is_taken_back(ryarn, bucket):
     )
     assert job.status != 0 and "NoSuchUpload" in job.stderr
     assert (bucket.names(), bucket.unfinished_parts()) == (["in"], 0)
+
+
+@pytest.mark.parametrize("winner", ["master", "clean-up"])
+def test_a_master_that_meets_the_clean_up_agrees_with_it(ryarn, bucket, winner):
+    bucket.put({"in": b"b\na\n"})
+    once = threading.Lock()
+
+    def begin_to_clean_up(call):
+        if call.startswith("PUT") and "verdict" in call and once.acquire(blocking=False):
+            staging = call.split("/")[2]
+            bucket.minio.mc("rm", f"s3/{bucket.name}/{staging}/uploads/.open")
+            if winner == "clean-up":
+                bucket.put({f"{staging}/verdict": b"abort"})
+
+    bucket.proxy.before = begin_to_clean_up
+    command = "mr", "sort", "--reducers=1", bucket.url + "in", bucket.url + "out"
+    job = bucket.run(ryarn, *command, check=False)
+    whole = {"_SUCCESS": b"", "part-r-00000": b"a\nb\n"}
+    expected = (True, whole) if winner == "master" else (False, {})
+    assert (job.status == 0, bucket.files("out")) == expected
+    assert set(bucket.names()) <= {"in", "out"} and bucket.unfinished_parts() == 0
 
 
 def test_wrong_keys_and_buckets_are_named(ryarn, bucket):

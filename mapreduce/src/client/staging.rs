@@ -60,15 +60,8 @@ pub(super) struct Hidden {
 
 impl Drop for Hidden {
     fn drop(&mut self) {
-        let _ = match (&self.pending, self.location.parent()) {
-            _ if self.is_kept => Ok(()),
-            (Some(pending), _) => pending.remove(),
-            // It is moved first, so that a master that still lives cannot publish half of it.
-            (None, Some(parent)) => {
-                let moved = parent.join(format!("{}.discarded", self.location.name().display()));
-                self.location.rename(&moved).and_then(|()| moved.remove_all())
-            }
-            (None, None) => Ok(()),
-        };
+        if !self.is_kept {
+            let _ = self.pending.as_ref().map_or_else(|| self.location.discard(), PendingOutput::remove);
+        }
     }
 }

@@ -200,12 +200,7 @@ impl Staging {
     }
 
     pub(crate) fn remove(&self) -> io::Result<()> {
-        if let Some(pending) = &self.pending {
-            return pending.remove();
-        }
-        let remove = || unless_missing(self.root.remove_all());
-        // A stopped attempt may create its file during the first pass.
-        remove().or_else(|_| remove())
+        self.pending.as_ref().map_or_else(|| self.root.discard(), PendingOutput::remove)
     }
 }
 

@@ -28,7 +28,8 @@ const RECOVERY_PATIENCE: Duration = Duration::from_secs(60);
 pub(super) struct OpenFile {
     hdfs: Hdfs,
     path: String,
-    writer: FileWriter,
+    /// `None` while it is being replaced.
+    writer: Option<FileWriter>,
     length: u64,
     /// The file's end, from `kept_from` on.
     kept: VecDeque<Bytes>,
@@ -40,6 +41,10 @@ pub(super) struct OpenFile {
 
 fn new_file(overwrite: bool) -> WriteOptions {
     WriteOptions::default().create_parent(false).overwrite(overwrite)
+}
+
+fn open(writer: &mut Option<FileWriter>) -> io::Result<&mut FileWriter> {
+    writer.as_mut().ok_or_else(|| io::Error::other("an earlier write has failed"))
 }
 
 impl OpenFile {
@@ -59,7 +64,7 @@ impl OpenFile {
     }
 
     fn new(hdfs: &Hdfs, path: &str, writer: FileWriter, length: u64) -> Self {
-        let (hdfs, path, kept) = (hdfs.clone(), path.into(), VecDeque::new());
+        let (hdfs, path, writer, kept) = (hdfs.clone(), path.into(), Some(writer), VecDeque::new());
         Self { hdfs, path, writer, length, kept, kept_from: length, failures: 0, wanted_copies: None }
     }
 
@@ -79,6 +84,8 @@ impl OpenFile {
 
     /// Says how much of the file is stored, unless more is missing than was kept.
     async fn reopen(&mut self) -> io::Result<Option<u64>> {
+        // Dropping a writer ends the renewal of its file's lease, even if a newer writer has that file.
+        self.writer = None;
         let (mut hdfs, path) = (self.hdfs.clone(), &*self.path);
         hdfs.allowance.patience = hdfs.allowance.patience.max(RECOVERY_PATIENCE);
         let client = &hdfs.client;
@@ -89,7 +96,7 @@ impl OpenFile {
         }
         let copies = copies - u32::from(is_fewer);
         if self.kept_from == 0 {
-            self.writer = hdfs.call(|_| client.create(path, new_file(true).replication(copies))).await?;
+            self.writer = Some(hdfs.call(|_| client.create(path, new_file(true).replication(copies))).await?);
             return Ok(Some(0));
         }
         let close = |_| async move {
@@ -103,14 +110,14 @@ impl OpenFile {
             return Ok(None);
         }
         hdfs.call(|_| client.set_replication(path, copies)).await?;
-        self.writer = client.append(path).await.map_err(explain)?;
+        self.writer = Some(client.append(path).await.map_err(explain)?);
         Ok(Some(stored))
     }
 
     async fn replay(&mut self, stored: u64) -> hdfs_native::Result<()> {
         let mut skipped = (stored - self.kept_from) as usize;
         for chunk in &self.kept {
-            self.writer.write_bytes(chunk.slice(skipped.min(chunk.len())..)).await?;
+            open(&mut self.writer)?.write_bytes(chunk.slice(skipped.min(chunk.len())..)).await?;
             skipped = skipped.saturating_sub(chunk.len());
         }
         Ok(())
@@ -130,7 +137,7 @@ impl Write for OpenFile {
         self.kept.push_back(chunk.clone());
         self.length += bytes.len() as u64;
         wait(async {
-            match self.writer.write_bytes(chunk).await {
+            match open(&mut self.writer)?.write_bytes(chunk).await {
                 Ok(_) => Ok(bytes.len()),
                 Err(error) => self.recover(error).await.map(|()| bytes.len()),
             }
@@ -145,7 +152,7 @@ impl Write for OpenFile {
 impl Sink for OpenFile {
     fn finish(mut self: Box<Self>) -> io::Result<u64> {
         wait(async {
-            while let Err(error) = self.writer.close().await {
+            while let Err(error) = open(&mut self.writer)?.close().await {
                 self.recover(error).await?;
             }
             if let Some(copies) = self.wanted_copies {

@@ -42,8 +42,7 @@ impl HttpConnector for Shared {
 impl Client {
     pub fn new(settings: Settings, allowance: Allowance) -> io::Result<Self> {
         let _entered = runtime()?.enter();
-        #[allow(deprecated, reason = "the other provider needs more than a C compiler")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        ryarn_proto::channel::install_cryptography();
         let url = settings.bucket_url();
         let is_plain = url.starts_with("http:");
         let mut options = ClientOptions::new()
@@ -145,7 +144,10 @@ fn status_in(text: &str) -> Option<u16> {
 
 fn may_pass(error: &Error) -> bool {
     let is_busy = |status| matches!(status, 408 | 429 | 500 | 502..=504);
-    causes(error).any(|cause| cause.is::<HttpError>()) || status_in(&error.to_string()).is_some_and(is_busy)
+    let text = error.to_string();
+    // Amazon answers a part that has stalled with the status 400.
+    let has_stalled = text.contains("<Code>RequestTimeout</Code>");
+    causes(error).any(|cause| cause.is::<HttpError>()) || has_stalled || status_in(&text).is_some_and(is_busy)
 }
 
 /// Keeps only the code and the message of a server's answer. The rest may quote the key's id and the token.
@@ -179,6 +181,15 @@ pub(super) fn explain(error: Error) -> io::Error {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_stalled_request_is_repeated_and_a_wrong_one_is_not() {
+        let answer = |code| {
+            let source = format!("{STATUS_MARK}400 Bad Request: <Error><Code>{code}</Code></Error>").into();
+            Error::Generic { store: "S3", source }
+        };
+        assert!(may_pass(&answer("RequestTimeout")) && !may_pass(&answer("InvalidPart")));
+    }
 
     #[test]
     fn an_answer_is_shown_without_the_request_that_it_quotes() {

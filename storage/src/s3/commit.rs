@@ -6,12 +6,13 @@
 //! <staging>/uploads/.open    exists until the staging folder's removal begins
 //! <staging>/uploads/<name>   a writer's receipt: the upload's id before any part is sent, and its parts after
 //! <staging>/prepared-2       the receipts that the second would-be publisher chose
-//! <staging>/claimed          the output was empty when it was claimed, so all that is in it is ours
+//! <staging>/verdict          written once: the output was empty when it was claimed, or else removal came first
 //! <output>/_COMMITTING       the claim, from before the first object appears until after _SUCCESS
 //! ```
 //!
 //! Any process may be frozen and go on later. So each first writes into the staging folder and then looks for
 //! `.open`, while removal first deletes `.open` and then looks at the folder: one of the two sees the other.
+//! Where each sees the other, the verdict makes them agree on finishing the output or aborting it.
 
 use std::collections::HashSet;
 use std::io::{self, ErrorKind, Write};
@@ -28,7 +29,11 @@ pub(crate) const CLAIM: &str = "_COMMITTING";
 const UPLOADS: &str = "uploads";
 const OPEN: &str = ".open";
 const PREPARED: &str = "prepared-";
-const CLAIMED: &str = "claimed";
+const VERDICT: &str = "verdict";
+const PUBLISH: &str = "publish";
+const ABORT: &str = "abort";
+/// S3 refuses a conditional put that overlaps another, and the other may then fail too.
+const VERDICT_TRIES: usize = 20;
 
 #[derive(Clone, PartialEq, Message)]
 struct Receipt {
@@ -126,7 +131,7 @@ impl PendingOutput {
     /// Makes the prepared output whole, from wherever an earlier call had got to. `_SUCCESS` comes last.
     pub fn publish(&self) -> io::Result<()> {
         let publish = || {
-            if !self.has(&self.staging.join(CLAIMED))? {
+            if self.verdict()? != Some(true) {
                 if !self.has(&self.receipt(OPEN))? {
                     // An earlier publisher has finished, and has begun to clear up.
                     return self.complete(None);
@@ -149,15 +154,34 @@ impl PendingOutput {
             Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
             _ => {}
         }
-        let claimed = self.staging.join(CLAIMED);
-        // In this order: another publisher of this job notes its claim before its first object appears.
-        if !self.client.list(&self.output, &|name| name != CLAIM)?.is_empty() && !self.has(&claimed)? {
+        // In this order: another publisher of this job gives the verdict before its first object appears.
+        if !self.client.list(&self.output, &|name| name != CLAIM)?.is_empty() && self.verdict()? != Some(true)
+        {
             return self.release_claim().and(Err(taken()));
         }
-        self.write(&claimed, Vec::new()).or_else(|error| match error.kind() {
-            ErrorKind::NotFound => self.release_claim().and(Err(error)),
-            _ => Err(error),
-        })
+        // Removal may be completing the uploads, so only its own steps may give the claim up.
+        if self.settle(PUBLISH)? && self.has(&self.receipt(OPEN))? { Ok(()) } else { self.remove() }
+    }
+
+    /// Whether the output is to be published, if that is settled.
+    fn verdict(&self) -> io::Result<Option<bool>> {
+        Ok(self.client.get(&key(&self.staging.join(VERDICT))?)?.map(|verdict| verdict == PUBLISH))
+    }
+
+    /// Gives the verdict unless there is one, and says whether the output is to be published.
+    fn settle(&self, wish: &'static str) -> io::Result<bool> {
+        for _ in 0..VERDICT_TRIES {
+            match self.client.put(&key(&self.staging.join(VERDICT))?, wish, PutMode::Create) {
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+                given => return given.map(|()| wish == PUBLISH),
+            }
+            if let Some(verdict) = self.verdict()? {
+                return Ok(verdict);
+            }
+        }
+        Err(io::Error::other(
+            "the server keeps refusing a conditional put of an object that it does not have",
+        ))
     }
 
     fn holds_claim(&self) -> io::Result<bool> {
@@ -187,8 +211,10 @@ impl PendingOutput {
     pub fn remove(&self) -> io::Result<()> {
         let remove = || {
             self.client.delete(&[key(&self.receipt(OPEN))?])?;
-            let is_claimed = self.has(&self.staging.join(CLAIMED))?;
-            let chosen = if is_claimed { self.choice()? } else { None };
+            // A store that is full takes no verdict, and aborting the uploads is what makes room.
+            let is_published =
+                self.settle(ABORT).or_else(|_| self.verdict().map(|given| given == Some(true)))?;
+            let chosen = if is_published { self.choice()? } else { None };
             let completed = chosen.as_ref().map_or(Ok(()), |chosen| self.complete(Some(chosen)));
             let chosen = chosen.unwrap_or_default().receipts;
             match completed {

@@ -6,6 +6,7 @@ mod profile;
 mod settings;
 mod upload;
 
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::io::{self, ErrorKind};
 use std::ops::Range;
@@ -27,11 +28,13 @@ pub(crate) use settings::Settings;
 use crate::remote::{ReadAhead, failure, wait};
 use crate::status::Ownership;
 use crate::store::{Store, changed};
-use crate::{Kind, Location, Reader, Status, Version, Writer, in_parallel, invalid};
+use crate::{Kind, Location, Reader, SUCCESS, Status, Version, Writer, in_parallel, invalid};
 use client::explain;
 use upload::Upload;
 
 const KEYS_PER_DELETE: usize = 1000;
+/// EMR and older Hadoop mark the folder `a` with the empty object `a_$folder$`.
+const OLD_MARKER: &str = "_$folder$";
 
 fn key(at: &Location) -> io::Result<Path> {
     let parsed = at.path().to_str().and_then(|path| Path::parse(path).ok());
@@ -129,6 +132,12 @@ impl Client {
         Ok(())
     }
 
+    /// Deletes an empty object that has a folder's own name, and would be a file once the folder is gone.
+    fn remove_namesake(&self, folder: &Path) -> io::Result<()> {
+        let empty = self.head(folder)?.filter(|object| object.size == 0);
+        self.delete(empty.map(|object| object.location).as_slice())
+    }
+
     fn refuse_existing(&self, at: &Location) -> io::Result<()> {
         match self.status(at) {
             Ok(_) => Err(failure(ErrorKind::AlreadyExists, "something is there already")),
@@ -176,7 +185,12 @@ impl Store for Client {
         if is_empty(&entries) && folder.parent().is_some() {
             return Err(missing());
         }
-        let objects = entries.objects.iter().map(|object| (&object.location, Some(object)));
+        let folders: HashSet<_> = entries.common_prefixes.iter().collect();
+        let is_marker = |ObjectMeta { location, size, .. }: &ObjectMeta| {
+            *size == 0 && (folders.contains(location) || location.as_ref().ends_with(OLD_MARKER))
+        };
+        let objects = entries.objects.iter().filter(|object| !is_marker(object));
+        let objects = objects.map(|object| (&object.location, Some(object)));
         let all = objects.chain(entries.common_prefixes.iter().map(|below| (below, None)));
         let describe = |(key, object): (&Path, _)| {
             let name = key.filename().filter(|name| *key != prefix && keep(name.as_ref()))?;
@@ -231,8 +245,15 @@ impl Store for Client {
             let target = moved(key);
             wait(self.call(|| self.store.copy(key, &target)))
         };
-        in_parallel(from, objects.iter().collect(), copy)?;
-        self.delete(&objects)?;
+        // Neither folder may look whole while it is not.
+        let (successes, others): (Vec<_>, _) =
+            objects.into_iter().partition(|key| key.filename() == Some(SUCCESS));
+        in_parallel(from, others.iter().collect(), copy)?;
+        in_parallel(from, successes.iter().collect(), copy)?;
+        self.delete(&successes).and_then(|()| self.delete(&others))?;
+        if kind == Kind::Folder {
+            self.remove_namesake(&old)?;
+        }
         marked.iter().try_for_each(|folder| {
             wait(self.send_marker(Method::PUT, &moved(folder)))
                 .and_then(|()| wait(self.send_marker(Method::DELETE, folder)))
@@ -246,10 +267,20 @@ impl Store for Client {
         if !with_content && !self.list(at, &|_| true)?.is_empty() {
             return Err(ErrorKind::DirectoryNotEmpty.into());
         }
-        self.remove_tree(at)
+        self.remove_tree(at)?;
+        self.remove_namesake(&key(at)?)
     }
 
-    fn set_mode(&self, at: &Location, _: u32) -> io::Result<()> {
-        self.status(at).map(drop)
+    // As with Hadoop's S3A, these succeed, so that a copy that preserves them works.
+    fn set_mode(&self, _: &Location, _: u32) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn set_modified(&self, _: &Location, _: SystemTime) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn set_owner(&self, _: &Location, _: Option<&str>, _: Option<&str>) -> io::Result<()> {
+        Ok(())
     }
 }

@@ -1,8 +1,10 @@
 //! The user's AWS profile, from `~/.aws/config` and `~/.aws/credentials`.
 
-use std::io::{self, ErrorKind};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+
+use encoding_rs::UTF_8;
 
 use crate::site::Keys;
 use crate::{Storage, failed_to, invalid};
@@ -22,10 +24,10 @@ impl Profile {
             [("AWS_CONFIG_FILE", ".aws/config"), ("AWS_SHARED_CREDENTIALS_FILE", ".aws/credentials")]
         {
             let in_home = || Some(Path::new(storage.variable("HOME")?).join(file));
-            let Some(path) = storage.variable(variable).map(PathBuf::from).or_else(in_home) else { continue };
-            match std::fs::read(&path) {
-                Err(error) if error.kind() == ErrorKind::NotFound => {}
-                read => profile.add(&String::from_utf8_lossy(&read.map_err(failed_to("read", &path))?)),
+            let path = storage.variable(variable).map(PathBuf::from).or_else(in_home);
+            // Under `sudo`, the home may be another user's, and closed.
+            if let Some(path) = path.filter(|path| path.exists()) {
+                profile.add(&UTF_8.decode(&std::fs::read(&path).map_err(failed_to("read", &path))?).0);
             }
         }
         Ok(profile)
@@ -33,10 +35,11 @@ impl Profile {
 
     fn add(&mut self, text: &str) {
         let (mut is_ours, mut nesting_indent) = (false, None);
-        for line in text.trim_start_matches('\u{feff}').lines() {
+        for line in text.split(['\r', '\n']) {
             let indent = line.len() - line.trim_start().len();
+            let comments = [" #", " ;", "\t#", "\t;"];
             let line =
-                [" #", " ;"].iter().fold(line, |line, mark| line.split(mark).next().unwrap_or(line)).trim();
+                comments.iter().fold(line, |line, mark| line.split(mark).next().unwrap_or(line)).trim();
             if line.is_empty()
                 || line.starts_with(['#', ';'])
                 || nesting_indent.is_some_and(|outer| indent > outer)
@@ -44,9 +47,9 @@ impl Profile {
                 continue;
             }
             nesting_indent = None;
-            if let Some(section) = line.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
-                is_ours = section.trim().trim_start_matches("profile ").trim() == self.name;
-            } else if let Some((key, value)) = line.split_once('=').filter(|_| is_ours) {
+            if let Some(section) = line.strip_prefix('[').and_then(|rest| rest.split(']').next()) {
+                is_ours = section.trim().trim_start_matches("profile ").trim().trim_matches('"') == self.name;
+            } else if let Some((key, value)) = line.split_once(['=', ':']).filter(|_| is_ours) {
                 match value.trim() {
                     // The settings of one service follow, indented.
                     "" => nesting_indent = Some(indent),

@@ -78,18 +78,16 @@ impl Origins<'_> {
                 "fs.s3a.{PROVIDER} asks for a role, which ryarn cannot assume; give the role's keys"
             )));
         }
-        let (may_be_anonymous, is_only_one) = (providers.contains(ANONYMOUS), !providers.contains(','));
         let may_ask_instance =
-            [INSTANCE_ROLE, "InstanceProfileCredentialsProvider"].iter().any(|name| providers.contains(name))
-                && self
-                    .variable("AWS_EC2_METADATA_DISABLED")
-                    .is_none_or(|flag| !flag.eq_ignore_ascii_case("true"));
-        let keyless = match (may_ask_instance, may_be_anonymous) {
-            (true, _) => Some(Credentials::InstanceRole),
-            (_, true) => Some(Credentials::Anonymous),
+            self.variable("AWS_EC2_METADATA_DISABLED").is_none_or(|flag| !flag.eq_ignore_ascii_case("true"));
+        let keyless = providers.split(',').find_map(|class| match class.trim().rsplit('.').next()? {
+            ANONYMOUS | "AnonymousCredentialsProvider" => Some(Credentials::Anonymous),
+            INSTANCE_ROLE | "InstanceProfileCredentialsProvider" if may_ask_instance => {
+                Some(Credentials::InstanceRole)
+            }
             _ => None,
-        };
-        if let Some(keyless) = keyless.clone().filter(|_| is_only_one) {
+        });
+        if let Some(keyless) = keyless.clone().filter(|_| !providers.contains(',')) {
             return Ok(keyless);
         }
         let set = [self.option(ACCESS_KEY)?, self.option(SECRET_KEY)?, self.option(SESSION_TOKEN)?];
@@ -129,6 +127,9 @@ fn keys(found: [Option<String>; 3], names: &str) -> io::Result<Option<Credential
 
 impl Settings {
     pub fn resolve(storage: &Storage, bucket: &str) -> io::Result<Self> {
+        if bucket.contains(['[', ']']) || !bucket.starts_with(|first: char| first.is_ascii_alphanumeric()) {
+            return Err(invalid(format!("{bucket:?} is not a bucket's name; write s3://BUCKET/path")));
+        }
         let (origins, profile) = (Origins { storage, bucket }, Profile::read(storage)?);
         let first = |option, variables: [&str; 2], in_profile| {
             let exported = || variables.iter().find_map(|name| origins.variable(name));
@@ -255,6 +256,12 @@ mod tests {
             "org.apache.hadoop.fs.s3a.auth.IAMInstanceCredentialsProvider",
         )];
         assert!(resolve(&named, EXPORTED).unwrap().credentials == Credentials::InstanceRole);
+        let public_first = format!("{ANONYMOUS}, {INSTANCE_ROLE}");
+        assert!(resolve(&[(named[0].0, &public_first)], &[]).unwrap().credentials == Credentials::Anonymous);
+        assert!(
+            refusal(resolve(&[(named[0].0, &format!("our.No{INSTANCE_ROLE}"))], &[]))
+                .contains("no credentials")
+        );
         assert!(
             refusal(resolve(&named, &[("AWS_EC2_METADATA_DISABLED", "TRUE")])).contains("no credentials")
         );
@@ -290,6 +297,25 @@ mod tests {
         assert_eq!(with("").unwrap().bucket_url(), "https://b.s3.eu-west-1.amazonaws.com");
         assert_eq!([key_id(with("")), key_id(with("helped"))], ["plain", "made"]);
         assert!(refusal(with("role")).contains("role_arn") && refusal(with("other")).contains("\"other\""));
+    }
+
+    #[test]
+    fn a_profile_never_gets_the_keys_of_the_next() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let text = "[default]\naws_access_key_id: ours\t# note\naws_secret_access_key = x\n\
+                    [profile \"a b\"]# live\naws_access_key_id = theirs\naws_secret_access_key = y\n";
+        let utf_16 = format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for content in [text.into(), text.replace('\n', "\r").into_bytes(), utf_16] {
+            std::fs::write(&file, content).unwrap();
+            let path = ("AWS_CONFIG_FILE", file.path().to_str().unwrap());
+            let ids = ["", "a b"].map(|name| key_id(resolve(&[], &[path, ("AWS_PROFILE", name)])));
+            assert_eq!(ids, ["ours", "theirs"]);
+        }
+    }
+
+    #[test]
+    fn a_home_that_cannot_be_entered_has_no_profile() {
+        assert_eq!(key_id(resolve(&[], &[EXPORTED[0], EXPORTED[1], ("HOME", "/dev/null")])), "exported");
     }
 
     #[test]
