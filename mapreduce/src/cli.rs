@@ -107,9 +107,7 @@ pub fn run(command: Command, cluster: impl FnOnce() -> Result<Cluster, Error>) -
         }
         Command::Teragen(Teragen { rows, out, options }) => driver(cluster, options, Vec::new())
             .exit_with(|driver| driver.run(tera::GENERATE, Request::rows(rows), out).map(drop)),
-        Command::Streaming(Streaming { flags }) => {
-            crate::streaming::run(flags, Vec::new(), cluster, None).into()
-        }
+        Command::Streaming(Streaming { flags }) => crate::streaming::run(flags, cluster, None).into(),
         Command::Exec(Exec { command, options }) => cluster()
             .and_then(|cluster| exec(&command[0], &options, &command[1..], &cluster))
             .unwrap_or_else(|error| fail(&error)),

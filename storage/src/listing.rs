@@ -11,6 +11,8 @@ use crate::s3::CLAIM;
 use crate::{Kind, Location, SUCCESS, Status, invalid};
 
 const MAX_ALTERNATIVES: usize = 100_000;
+/// Marks, in a pattern, where a choice within one name was made. No path holds it.
+const CHOSEN: u8 = 0;
 
 /// Lists what a filter of names accepts in a folder.
 type Lister = fn(&Location, &dyn Fn(&OsStr) -> bool) -> io::Result<Vec<Status>>;
@@ -77,6 +79,7 @@ impl Location {
                 patterns.extend(alternatives);
                 continue;
             }
+            let Some(pattern) = without_marks(pattern) else { continue };
             let mut matches = vec![base.clone()];
             for component in
                 Path::new(OsStr::from_bytes(&pattern)).iter().filter(|&component| component != "/")
@@ -116,22 +119,39 @@ fn is_visible(name: &OsStr) -> bool {
     !matches!(name.as_bytes(), [b'_' | b'.', ..])
 }
 
-/// The patterns that the first innermost `{a,b}` stands for, if there is one.
+/// The patterns that the first innermost `{a,b}` stands for, if there is one. `[,]` is a plain comma.
 fn alternatives(pattern: &[u8]) -> Option<Vec<Vec<u8>>> {
-    let mut open = None;
-    for (at, byte) in pattern.iter().enumerate() {
-        match (byte, open) {
-            (b'{', _) => open = Some(at),
-            (b'}', Some(start)) => {
-                let choices = pattern[start + 1..at].split(|&byte| byte == b',');
+    let is_plain = |at: usize| pattern[..at].ends_with(b"[") && pattern[at + 1..].starts_with(b"]");
+    let mut cuts = Vec::new();
+    for (at, byte) in pattern.iter().enumerate().filter(|&(at, _)| !is_plain(at)) {
+        match (byte, cuts.first()) {
+            (b'{', _) => cuts = vec![at],
+            (b',', Some(_)) => cuts.push(at),
+            (b'}', Some(&start)) => {
+                cuts.push(at);
+                let mark: &[u8] = if pattern[start..at].contains(&b'/') { &[] } else { &[CHOSEN] };
+                let choices = cuts.windows(2).map(|ends| &pattern[ends[0] + 1..ends[1]]);
                 return Some(
-                    choices.map(|choice| [&pattern[..start], choice, &pattern[at + 1..]].concat()).collect(),
+                    choices
+                        .map(|choice| [&pattern[..start], choice, mark, &pattern[at + 1..]].concat())
+                        .collect(),
                 );
             }
             _ => {}
         }
     }
     None
+}
+
+/// `None` if choices have left a name that no file has. As in Hadoop, `data/{a,}` is not `data` too.
+fn without_marks(mut pattern: Vec<u8>) -> Option<Vec<u8>> {
+    let is_no_name = |name: &[u8]| {
+        let left: Vec<_> = name.iter().copied().filter(|&byte| byte != CHOSEN).collect();
+        left.len() < name.len() && matches!(&left[..], b"" | b"." | b"..")
+    };
+    let is_possible = !pattern.split(|&byte| byte == b'/').any(is_no_name);
+    pattern.retain(|&byte| byte != CHOSEN);
+    is_possible.then_some(pattern)
 }
 
 struct Found {
@@ -214,6 +234,16 @@ mod tests {
         }
         std::fs::write(root.path().join("out/_SUCCESS"), "").unwrap();
         patterns.iter().for_each(|pattern| assert_eq!(listed(&root, pattern).unwrap(), ["out/part-0"]));
+    }
+
+    #[test]
+    fn a_choice_of_names_never_means_their_folder() {
+        let root = tree(&["g/a", "g/b", "g/a,b", "g/h/c"]);
+        for pattern in ["g/{a,}", "g/{a,.,..}", "{g/a,g/{,x}}", "g/{a,h/{,x}}"] {
+            assert_eq!(listed(&root, pattern).unwrap(), ["g/a"], "{pattern}");
+        }
+        assert_eq!(listed(&root, "g/{,h/}{a,c,}").unwrap(), ["g/a", "g/h/c"]);
+        assert_eq!(listed(&root, "g/{a[,]b,x}").unwrap(), ["g/a,b"]);
     }
 
     #[test]

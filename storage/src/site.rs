@@ -5,7 +5,7 @@ use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
-use encoding_rs::UTF_8;
+use encoding_rs::{Encoding, UTF_8};
 use roxmltree::{Document, Node, ParsingOptions};
 
 use crate::{failed_to, invalid};
@@ -26,7 +26,8 @@ pub(crate) fn read(folder: &Path) -> io::Result<Keys> {
     Ok(reader.keys)
 }
 
-/// The settings in one file of Hadoop's format, and in those that it includes.
+/// The settings in one file of Hadoop's format, and in those that it includes. As in Hadoop, a value keeps its
+/// blanks, since it may be a separator.
 pub fn read_configuration(file: &Path) -> io::Result<BTreeMap<String, String>> {
     let mut reader = SiteReader { keys: Keys::new(), files: 0 };
     reader.read_file(file, false)?;
@@ -49,16 +50,21 @@ impl SiteReader {
             Err(error) if is_optional && error.kind() == ErrorKind::NotFound => return Ok(()),
             read => read.map_err(failed_to("read", path))?,
         };
-        // Comments are often in an older encoding.
-        let (text, ..) = UTF_8.decode(&bytes);
+        let (text, encoding, has_strange_bytes) = declared_encoding(&bytes).unwrap_or(UTF_8).decode(&bytes);
         let options = ParsingOptions { allow_dtd: true, ..ParsingOptions::default() };
         let document = Document::parse_with_options(text.trim_start(), options)
-            .map_err(|error| refuse(format!("it is not XML in UTF-8: {error}")))?;
+            .map_err(|error| refuse(format!("it is not XML in {}: {error}", encoding.name())))?;
         for node in document.descendants() {
             if node.has_tag_name("property")
                 && let (Some(name), Some(value)) = (field(node, "name"), field(node, "value"))
             {
-                self.keys.insert(name, value);
+                let name = name.trim();
+                // Only comments may be in another encoding, as they often are.
+                if has_strange_bytes && value.contains(char::REPLACEMENT_CHARACTER) {
+                    let encoding = encoding.name();
+                    return Err(refuse(format!("the value of {name} is not {encoding}; save the file so")));
+                }
+                self.keys.insert(name.into(), value);
             } else if node.tag_name().name() == "include"
                 && let Some(file) = node.attribute("href")
             {
@@ -73,12 +79,18 @@ impl SiteReader {
     }
 }
 
+fn declared_encoding(file: &[u8]) -> Option<&'static Encoding> {
+    let declaration = file.strip_prefix(b"<?xml")?.split(|&byte| byte == b'>').next()?;
+    let label = str::from_utf8(declaration).ok()?.split_once("encoding")?.1.split(['"', '\'']).nth(1)?;
+    // What could be read this far is not UTF-16, whatever it says.
+    Encoding::for_label(label.as_bytes()).map(Encoding::output_encoding)
+}
+
 fn field(property: Node, name: &str) -> Option<String> {
     let Some(element) = property.children().find(|child| child.has_tag_name(name)) else {
-        return property.attribute(name).map(|text| text.trim().into());
+        return property.attribute(name).map(String::from);
     };
-    let text: String = element.children().filter(Node::is_text).filter_map(|text| text.text()).collect();
-    Some(text.trim().into())
+    Some(element.children().filter(Node::is_text).filter_map(|text| text.text()).collect())
 }
 
 /// Replaces each `${name}` that `look_up` knows.
@@ -114,7 +126,25 @@ mod tests {
             </configuration>";
         let more = "<configuration><property name=\"b\" value=\"two\"/></configuration>";
         let keys = site(&[("core-site.xml", core), ("more.xml", more)]).unwrap();
-        assert_eq!(keys, [("a".into(), "one".into()), ("b".into(), "two".into())].into());
+        assert_eq!(keys, [("a".into(), "\n one ".into()), ("b".into(), "two".into())].into());
+    }
+
+    #[test]
+    fn a_value_is_decoded_as_its_file_says_or_refused() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let read = |bytes: Vec<u8>| fs::write(&file, bytes).and_then(|()| read_configuration(file.path()));
+        let text =
+            |encoding| format!("<?xml version='1.0' encoding='{encoding}'?><property name='a' value='þ'/>");
+        let latin = |text: String| text.chars().map(|character| character as u8).collect();
+        let wide = "\u{feff}"
+            .encode_utf16()
+            .chain(text("UTF-16").encode_utf16())
+            .flat_map(u16::to_le_bytes)
+            .collect();
+        for bytes in [latin(text("ISO-8859-1")), wide, text("UTF-16").into()] {
+            assert_eq!(read(bytes).unwrap()["a"], "þ");
+        }
+        assert!(read(latin(text("UTF-8"))).unwrap_err().to_string().contains("value of a is not UTF-8"));
     }
 
     #[test]

@@ -20,6 +20,7 @@ use crate::{Location, failed_to, invalid, s3};
 /// The name of the launch secret that holds [`Storage::secret`].
 pub const SECRET: &str = "storage";
 const DEFAULT_FS: &str = "fs.defaultFS";
+const OLDER_DEFAULT_FS: &str = "fs.default.name";
 const USER: &str = "user.name";
 /// The client has reached the store, so a container waits for it to come back.
 const CONTAINERS_PATIENCE: Duration = Duration::from_secs(180);
@@ -101,15 +102,19 @@ impl Storage {
         self.environment.get(name).map(String::as_str).filter(|value| !value.is_empty())
     }
 
+    /// The folder of the Hadoop configuration that is in force.
+    pub fn site_folder(&self) -> Option<PathBuf> {
+        let in_home = || {
+            Some(Path::new(self.variable("HADOOP_HOME")?).join("etc/hadoop")).filter(|folder| folder.exists())
+        };
+        self.variable("HADOOP_CONF_DIR").map(PathBuf::from).or_else(in_home)
+    }
+
     fn site(&self) -> io::Result<&Keys> {
         if let Some(site) = self.site.get() {
             return Ok(site);
         }
-        let in_home = || {
-            Some(Path::new(self.variable("HADOOP_HOME")?).join("etc/hadoop")).filter(|folder| folder.exists())
-        };
-        let folder = self.variable("HADOOP_CONF_DIR").map(PathBuf::from).or_else(in_home);
-        let site = folder.as_deref().map(site::read).transpose()?.unwrap_or_default();
+        let site = self.site_folder().as_deref().map(site::read).transpose()?.unwrap_or_default();
         Ok(self.site.get_or_init(|| site))
     }
 
@@ -120,7 +125,7 @@ impl Storage {
         let look_up = |name: &str| match name.strip_prefix("env.") {
             Some(name) => self.variable(name).map(String::from),
             None if name == USER => Some(self.user()),
-            None => plain(name).cloned(),
+            None => plain(name).map(|value| value.trim().into()),
         };
         Ok(plain(key).map(|value| site::expand(value.trim(), look_up)).filter(|value| !value.is_empty()))
     }
@@ -168,8 +173,7 @@ impl Storage {
     /// configured, and a relative one is below `/user/NAME` there.
     pub fn locate_as_hadoop(&self, written: impl AsRef<OsStr>) -> io::Result<Location> {
         let Url::Plain(path) = Url::parse(written.as_ref())? else { return self.locate(written) };
-        let is_this_machine = |url: &String| crate::locate(url).is_ok_and(|root| root == Path::new("/"));
-        match self.default_fs()?.filter(|url| !is_this_machine(url)) {
+        match self.default_fs()? {
             Some(default) => {
                 let absolute = from_root(&Path::new("/user").join(self.user()).join(path))?;
                 self.in_default(&default, absolute, "".as_ref(), path)
@@ -183,8 +187,13 @@ impl Storage {
         self.locate(OsStr::from_bytes(url))
     }
 
-    fn default_fs(&self) -> io::Result<Option<String>> {
-        Ok(self.setting(DEFAULT_FS)?.or(self.setting("fs.default.name")?))
+    /// The URL that `hdfs:///` stands for. Hadoop's own default, `file:///`, is none: `hdfs:///tmp` must never
+    /// be this machine's `/tmp`.
+    pub fn default_fs(&self) -> io::Result<Option<String>> {
+        let mut keys = [DEFAULT_FS, OLDER_DEFAULT_FS];
+        keys.sort_by_key(|key| !self.defines.contains_key(*key));
+        let is_this_machine = |url: &String| crate::locate(url).is_ok_and(|root| root == Path::new("/"));
+        Ok(self.setting(keys[0])?.or(self.setting(keys[1])?).filter(|url| !is_this_machine(url)))
     }
 
     fn in_default(

@@ -193,3 +193,31 @@ fn yarn_and_mapred_look_at_the_cluster_that_the_home_remembers() {
         client.finish().exits(1).says("failed with state KILLED");
     }
 }
+
+#[test]
+fn a_removal_goes_no_further_than_in_hadoop() {
+    let sandbox = with_home(Sandbox::new());
+    let data = format!("{HOME}/data");
+    ["a", "b", "b,c", "c"].iter().for_each(|name| sandbox.write(&format!("{data}/d/{name}"), ""));
+    sandbox.write("other/d/b", "");
+    shell(&sandbox, r"hadoop fs -rm -r '/d/{a,}' '/d/{..,b\,c}'").succeeds();
+    shell(&sandbox, "hadoop fs -D \"fs.default.name=file://$PWD/other\" -rm /d/b").succeeds();
+    assert_eq!(sandbox.list(&format!("{data}/d")), ["b", "c"]);
+    assert_eq!(sandbox.list("other/d"), [""; 0]);
+    shell(&sandbox, "hadoop fs -fs file:/// -rm -r \"hdfs://$PWD/other\"")
+        .exits(1)
+        .says("none is configured");
+    assert!(sandbox.path("other").exists());
+}
+
+#[test]
+fn joined_files_have_no_checksums_among_them_and_outlive_the_joining() {
+    let sandbox = with_home(Sandbox::new());
+    sandbox.write("out/part-0", "a\n");
+    sandbox.write("out/.part-0.crc", "crc\0");
+    let script = "hadoop fs -put out /; hadoop fs -cat '/out/*'; hadoop fs -getmerge /out all; cat all";
+    assert_eq!(prints(&sandbox, script), "a\na\n");
+    symlink("out/part-0", sandbox.path("link")).unwrap();
+    shell(&sandbox, "hadoop fs -getmerge \"file://$PWD/out\" link").exits(1).says("are identical");
+    assert_eq!(sandbox.read("out/part-0"), "a\n");
+}

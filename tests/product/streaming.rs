@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use crate::harness::{Finished, Sandbox};
+use crate::harness::{Finished, Process, Sandbox};
 
 const ONE_MAP: &str = "-Dmapreduce.job.maps=1";
 const ONE_TRY: &str = "-Dmapreduce.map.maxattempts=1";
@@ -173,4 +173,85 @@ fn each_map_gets_its_lines_once_even_after_an_empty_first_line() {
     let sandbox = sandbox_with("\na\r\n\nbb\rc");
     stream(&sandbox, &["-inputformat", "NLineInputFormat", "-mapper", "cat"]).succeeds().says("4 maps");
     assert_eq!(text(&sandbox), "0\t\n1\ta\n4\t\n5\tbb\n8\tc\n");
+}
+
+#[test]
+fn damage_between_a_sequence_files_blocks_loses_no_record_in_silence() {
+    let sandbox = sandbox_with("a\nb\nc\n");
+    let flags = ["-Dmapred.output.compress=true", "-Dmapred.output.compression.type=BLOCK"];
+    stream(&sandbox, &[&flags[..], &["-outputformat", "SequenceFileOutputFormat"]].concat()).succeeds();
+    let whole = fs::read(sandbox.path("out/part-00000")).unwrap();
+    let sync = whole.windows(4).position(|bytes| bytes == [0xff; 4]).unwrap();
+    for (place, cause) in [(sync, "sync mark is damaged"), (sync + 20, "count of records is damaged")] {
+        let mut damaged = whole.clone();
+        damaged[place] -= 1;
+        sandbox.write("in", damaged);
+        stream(&sandbox, &["-inputformat", "SequenceFileAsTextInputFormat"]).exits(1).says(cause);
+    }
+}
+
+#[test]
+fn a_site_gives_defaults_with_their_blanks_and_holds_the_cached_files() {
+    let sandbox = Sandbox::new();
+    let site = |name: &str, value: &str| {
+        format!(
+            "<configuration><property><name>{name}</name><value>{value}</value></property></configuration>"
+        )
+    };
+    sandbox.write(
+        "site/core-site.xml",
+        site("fs.defaultFS", &format!("file://{}", sandbox.path("root").display())),
+    );
+    sandbox.write("site/mapred-site.xml", site("stream.map.output.field.separator", " "));
+    sandbox.write("root/in", "a b\n");
+    sandbox.write("root/one", "c d\n");
+    sandbox.write("root/two", "e f\n");
+    let flags = [ONE_MAP, "-Dmapred.cache.files=/one", "-cacheFile", "/two#2", "-mapper", "cat - one 2"];
+    let words = [&["mr", "streaming", "-input", "/in", "-output", "/out"], &flags[..]].concat();
+    Process::spawn(sandbox.command(&words).env("HADOOP_CONF_DIR", "site")).finish().succeeds();
+    assert_eq!(sandbox.read("root/out/part-00000"), "a\tb\nc\td\ne\tf\n");
+}
+
+#[test]
+fn only_subfolders_are_passed_over_wherever_the_input_lies() {
+    let sandbox = Sandbox::new();
+    sandbox.write("a,b/in/top", "top\n");
+    sandbox.write("a,b/in/sub/deep", "deep\n");
+    let flag = "-Dmapreduce.input.fileinputformat.input.dir.nonrecursive.ignore.subdirs=true";
+    let words = ["mr", "streaming", flag, "-input", "in", "-output", "../out", "-mapper", "cat"];
+    Process::spawn(sandbox.command(&words).current_dir(sandbox.path("a,b"))).finish().succeeds();
+    assert_eq!(text(&sandbox), "top\t\n");
+}
+
+#[test]
+fn the_client_holds_no_line_that_a_task_could_not() {
+    let sandbox = sandbox_with(vec![b'x'; 20 << 20]);
+    let flags = ["-Dmapreduce.map.memory.mb=64", "-inputformat", "NLineInputFormat"];
+    stream(&sandbox, &flags).exits(5).says("a line is longer than 12 MiB");
+}
+
+#[test]
+fn a_script_finds_what_was_shipped_with_it_beside_its_real_place() {
+    let sandbox = sandbox_with("a\n");
+    let script = "#!/bin/sh -e\ncat \"$(dirname \"$(readlink -f \"$0\")\")/module\"\n";
+    for (name, text) in
+        [("main", script), ("module", "top\n"), ("lib/main", script), ("lib/module", "inner\n")]
+    {
+        sandbox.write(name, text);
+    }
+    let flags = [ONE_MAP, ONE_TRY, "-files", "main,module,lib", "-mapper", "sh -ec './main; lib/main'"];
+    stream(&sandbox, &flags).succeeds();
+    assert_eq!(text(&sandbox), "inner\t\ntop\t\n");
+}
+
+#[test]
+fn a_scripts_orphans_do_not_pile_up_as_zombies() {
+    let sandbox = sandbox_with("a\n");
+    let script = "#!/bin/sh\norphan=$(sleep 0.1 & echo $!)\nwhile [ -e /proc/$orphan ]; do sleep 0.01; done";
+    sandbox.write("map", script);
+    stream(
+        &sandbox,
+        &[ONE_MAP, ONE_TRY, "-Dmapreduce.task.timeout=30000", "-files", "map", "-mapper", "map"],
+    )
+    .succeeds();
 }

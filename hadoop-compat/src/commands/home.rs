@@ -45,11 +45,12 @@ pub fn write(options: &Options, cluster: Option<Cluster>) -> Result<()> {
     let home = absolute(&options.dir)?;
     ensure!(!home.contains(':'), "{home} has a colon, so it cannot be on a PATH; choose another folder");
     let configuration = Path::new(&home).join(CONFIGURATION);
-    let site = site_in_force()?.filter(|site| !is_same(site.as_ref(), &configuration));
+    let storage = Storage::from_environment(None::<(&str, &str)>);
+    let site = site_in_force(&storage)?.filter(|site| !is_same(site.as_ref(), &configuration));
     let default_fs = match &options.default_fs {
         Some(url) if url.contains(":/") => Some(url.clone()),
         Some(folder) => Some(format!("file://{}", absolute(folder.as_ref())?)),
-        None if site.as_deref().map(has_default_fs).transpose()? == Some(true) => None,
+        None if site.is_some() && storage.default_fs()?.is_some() => None,
         None => Some(format!("file://{home}/{DATA}")),
     };
     if let Some(url) = &default_fs {
@@ -58,7 +59,9 @@ pub fn write(options: &Options, cluster: Option<Cluster>) -> Result<()> {
             is_literal,
             "{url:?} would not survive in {CORE_SITE}; choose another folder with --default-fs"
         );
-        Storage::from_environment([(DEFAULT_FS, url)]).locate("hdfs:///")?;
+        let storage = Storage::from_environment([(DEFAULT_FS, url)]);
+        ensure!(storage.default_fs()?.is_some(), "hdfs:/// cannot be this machine's root; name a folder");
+        storage.locate("hdfs:///")?;
     }
 
     let mut files = programs(&home)?;
@@ -128,25 +131,10 @@ fn absolute(path: &Path) -> Result<String> {
         .with_context(|| format!("{absolute:?} is not UTF-8; choose another path"))
 }
 
-/// The configuration in force.
-pub(super) fn site_folder() -> Option<PathBuf> {
-    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    let in_home = || Some(variable("HADOOP_HOME")?.join(CONFIGURATION)).filter(|folder| folder.exists());
-    variable("HADOOP_CONF_DIR").or_else(in_home)
-}
-
-fn site_in_force() -> Result<Option<String>> {
-    let Some(site) = site_folder() else { return Ok(None) };
+fn site_in_force(storage: &Storage) -> Result<Option<String>> {
+    let Some(site) = storage.site_folder() else { return Ok(None) };
     site.metadata().map_err(failed_to("read HADOOP_CONF_DIR,", &site))?;
     absolute(&site).map(Some)
-}
-
-/// Hadoop's own default, `file:///`, does not count.
-fn has_default_fs(site: &str) -> Result<bool> {
-    let file = Path::new(site).join(CORE_SITE);
-    let keys = if file.exists() { read_configuration(&file)? } else { Default::default() };
-    let url = keys.get(DEFAULT_FS).or(keys.get("fs.default.name"));
-    Ok(url.is_some_and(|url| !matches!(url.trim_end_matches('/'), "" | "file:")))
 }
 
 /// The commands, `env.sh`, and the jar that tools look for.
@@ -214,8 +202,7 @@ fn site_file(included: Option<&str>, default_fs: Option<&str>) -> String {
 fn prepare_and_describe(home: &str, configuration: &Path) -> Result<()> {
     let keys = read_configuration(&configuration.join(CORE_SITE))?;
     let storage = Storage::from_environment(keys);
-    let default_fs =
-        storage.setting(DEFAULT_FS)?.or(storage.setting("fs.default.name")?).unwrap_or("file:///".into());
+    let default_fs = storage.default_fs()?.unwrap_or("not configured".into());
     let is_local = default_fs.to_lowercase().starts_with("file:");
     if is_local {
         // Where relative paths lead.

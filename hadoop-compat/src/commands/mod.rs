@@ -56,7 +56,7 @@ fn dispatch(words: &[String], cluster: Result<Cluster, Error>, out: &mut Stdout)
     let [program, command, words @ ..] = words else { return Err(Stop { status: 1, message: USAGE.into() }) };
     let status = match (&**program, &**command) {
         ("hadoop" | "yarn", "jar") => return StreamingJob::from_jar(words).map(Answer::Job),
-        ("mapred", "streaming") => return StreamingJob::new(words).map(Answer::Job),
+        ("mapred", "streaming") => return Ok(Answer::Job(StreamingJob::new(words))),
         ("hadoop", "fs") | ("hadoop" | "hdfs", "dfs") => fs::run(words, out)?,
         ("yarn", "application" | "app") => yarn::run(Subject::Application, words, cluster, out)?,
         ("yarn", "node") => yarn::run(Subject::Node, words, cluster, out)?,

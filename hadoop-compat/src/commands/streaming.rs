@@ -1,7 +1,6 @@
 //! `hadoop jar hadoop-streaming.jar` and `mapred streaming`.
 
 use std::ffi::OsString;
-use std::io;
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -9,7 +8,6 @@ use ryarn_client::{Cluster, Error, counters_text, note};
 use ryarn_mapreduce::streaming::{self, Event};
 use ryarn_proto::{Application, FinalStatus};
 
-use super::home;
 use super::job_view::job_id;
 use super::log::{self, quoted};
 use super::output::Stop;
@@ -22,13 +20,11 @@ const BUILT_IN: [&str; 6] = ["wordcount", "sort", "grep", "teragen", "terasort",
 /// A Streaming command line, which has yet to be given a cluster.
 pub struct StreamingJob {
     arguments: Vec<OsString>,
-    site: Vec<(String, String)>,
 }
 
 impl StreamingJob {
-    pub(super) fn new(words: &[String]) -> Result<Self, Stop> {
-        let site = site_settings().map_err(|cause| Stop { status: 1, message: format!("error: {cause}") })?;
-        Ok(Self { arguments: words.iter().map(OsString::from).collect(), site })
+    pub(super) fn new(words: &[String]) -> Self {
+        Self { arguments: words.iter().map(OsString::from).collect() }
     }
 
     /// Only the jar's name counts, so scripts that have a distribution's path to it work too.
@@ -37,7 +33,7 @@ impl StreamingJob {
             words.split_first().ok_or_else(|| Stop::refused("RunJar jarFile [mainClass] args..."))?;
         let name = Path::new(jar).file_name().unwrap_or_default().to_string_lossy();
         if name.starts_with("hadoop") && name.contains("streaming") && name.ends_with(".jar") {
-            return Self::new(words);
+            return Ok(Self::new(words));
         }
         let remedy =
             match words.first().filter(|job| name.contains("examples") && BUILT_IN.contains(&job.as_str())) {
@@ -56,19 +52,12 @@ impl StreamingJob {
     /// Runs the job to its end. `cluster` is called once its input and output have been checked.
     pub fn run(self, cluster: impl FnOnce() -> Result<Cluster, Error>) -> ExitCode {
         let mut console = Console::default();
-        let status =
-            streaming::run(self.arguments, self.site, cluster, Some(&mut |event| console.show(event)));
+        let status = streaming::run(self.arguments, cluster, Some(&mut |event| console.show(event)));
         if status != 0 {
             note("Streaming Command Failed!");
         }
         status.into()
     }
-}
-
-/// The storage layer reads the site's other files itself.
-fn site_settings() -> io::Result<Vec<(String, String)>> {
-    let file = home::site_folder().map(|folder| folder.join("mapred-site.xml")).filter(|file| file.exists());
-    Ok(file.as_deref().map(ryarn_storage::read_configuration).transpose()?.into_iter().flatten().collect())
 }
 
 #[derive(Default)]

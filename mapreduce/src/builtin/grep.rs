@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use super::java_pattern::JavaPattern;
+use super::sum;
 use crate::{
     Binary, BinaryRecords, Driver, Emit, Job, Mapper, Output, Record, Reducer, Request, Result, Text, Values,
     permanent,
@@ -53,11 +54,7 @@ struct Totals;
 
 impl Reducer<Matches> for Totals {
     fn reduce(&mut self, found: &[u8], counts: &mut Values<Matches>, out: &mut Output) -> Result<()> {
-        let mut total = 0;
-        while let Some(count) = counts.next()? {
-            total += count;
-        }
-        out.write(Binary((Reverse(total), found)))
+        out.write(Binary((Reverse(sum(counts)?), found)))
     }
 }
 

@@ -6,7 +6,7 @@ pub mod sort;
 pub mod tera;
 pub mod wordcount;
 
-use crate::Job;
+use crate::{Job, Mapper, Result, Values};
 
 pub fn jobs() -> Vec<Job> {
     vec![
@@ -19,4 +19,13 @@ pub fn jobs() -> Vec<Job> {
         tera::check(),
         crate::streaming::job(),
     ]
+}
+
+#[inline]
+fn sum<M: for<'a> Mapper<Value<'a> = u64>>(counts: &mut Values<M>) -> Result<u64> {
+    let mut total = 0;
+    while let Some(count) = counts.next()? {
+        total += count;
+    }
+    Ok(total)
 }

@@ -2,6 +2,7 @@
 
 use wide::u8x16;
 
+use super::sum;
 use crate::{Emit, Job, Mapper, Output, Record, Reducer, Result, Text, Values};
 
 pub const NAME: &str = "wordcount";
@@ -71,11 +72,7 @@ struct Totals;
 impl Reducer<Words> for Totals {
     #[inline]
     fn reduce(&mut self, word: &[u8], counts: &mut Values<Words>, out: &mut Output) -> Result<()> {
-        let mut total = 0;
-        while let Some(count) = counts.next()? {
-            total += count;
-        }
-        out.write(Text((word, total)))
+        out.write(Text((word, sum(counts)?)))
     }
 }
 

@@ -49,34 +49,29 @@ impl Planned {
         let tuning = Tuning::new(&settings)?;
         let side_files = request.checked_side_files(&storage)?;
         let format = (job.new_format)(&settings)?;
-        let (splits, probes, reducers, input) = match &request.source {
+        let (splits, probes, reducers, input_bytes, input) = match &request.source {
             Source::Files(inputs) => {
                 let files = splits::survey(&storage, inputs, &*format)?;
                 let sum =
                     |size: fn(&splits::InputFile) -> u64| files.iter().map(size).fold(0, u64::saturating_add);
                 let reducers = reducers(job, &tuning, sum(|file| file.weight))?;
                 let probes = job.sampling_map.as_ref().map(|_| sample::probe_files(&files, reducers.max(1)));
-                let input = format!(
-                    "{} in {}",
-                    counted(sum(|file| file.whole.length), "byte"),
-                    counted(files.len() as u64, "file")
-                );
+                let bytes = sum(|file| file.whole.length);
+                let input = format!("{} in {}", counted(bytes, "byte"), counted(files.len() as u64, "file"));
                 let blocks = BlockMap::find(&storage, &files)?;
                 let mut splits = match job.own_splits {
                     Some(split) => split(files, &storage, &mut settings, &tuning)?,
                     None => splits::split_files(&files, &tuning, job.combines)?,
                 };
                 splits.iter_mut().for_each(|split| blocks.place(split));
-                (splits, probes, reducers, input)
+                (splits, probes, reducers, bytes, input)
             }
             Source::Rows(rows) => {
                 let reducers = reducers(job, &tuning, rows.saturating_mul(ROW_BYTES))?;
                 let probes = job.sampling_map.as_ref().map(|_| sample::probe_rows(*rows, reducers.max(1)));
-                (splits::split_rows(*rows, &tuning), probes, reducers, counted(*rows, "row"))
+                (splits::split_rows(*rows, &tuning), probes, reducers, 0, counted(*rows, "row"))
             }
         };
-        let pieces = splits.iter().flat_map(|split| &split.pieces);
-        let input_bytes = pieces.map(|piece| piece.length).fold(0, u64::saturating_add);
         let tasks = TaskPlan {
             expected_shuffle_bytes: if reducers == 0 || job.combines { 0 } else { input_bytes },
             job: job.name.into(),

@@ -28,6 +28,8 @@ pub(crate) struct InputFile {
     /// On HDFS.
     pub block_size: Option<u64>,
     pub splittable: bool,
+    /// Whether it lies in a subfolder of what the input names.
+    pub is_nested: bool,
     /// An estimate of its bytes once decompressed.
     pub weight: u64,
 }
@@ -42,6 +44,9 @@ pub(super) fn survey(
     let (is_text, may_split) = (format.is_text(), format.splitting() != Splitting::Never);
     let mut files = Vec::new();
     for (index, input) in (0..).zip(inputs) {
+        let listed = storage.locate(input).and_then(|location| Ok((location.files()?, location)));
+        let (listed, location) = listed.context("the input is not usable")?;
+        let depth = location.path().iter().count();
         let describe = |(place, file): (usize, Status)| {
             let length = file.version.length;
             let look_into = place < FILES_LOOKED_INTO || length >= MIB;
@@ -53,6 +58,7 @@ pub(super) fn survey(
             let expansion = if matches!(packing, Packing::Compressed(_)) { ASSUMED_COMPRESSION } else { 1 };
             anyhow::Ok(InputFile {
                 splittable: look_into && packing == Packing::None && may_split,
+                is_nested: file.location.path().iter().count() > depth + 1,
                 block_size: file.block_size,
                 weight: length.saturating_mul(expansion),
                 whole: Piece {
@@ -65,8 +71,6 @@ pub(super) fn survey(
                 },
             })
         };
-        let listed = storage.locate(input).and_then(|location| Ok((location.files()?, location)));
-        let (listed, location) = listed.context("the input is not usable")?;
         files.extend(in_parallel(&location, (files.len()..).zip(listed).collect(), describe)?);
     }
     Ok(files)
@@ -152,6 +156,7 @@ mod tests {
             whole: Piece { length, ..Piece::default() },
             block_size: None,
             splittable,
+            is_nested: false,
             weight: length,
         };
         let files: Vec<_> = files.iter().map(file).collect();
@@ -169,7 +174,13 @@ mod tests {
     fn splits_stay_within_blocks_unless_they_must_be_larger() {
         let lengths = |block: u64, settings: &[(&str, u64)]| {
             let whole = Piece { length: 13 * MIB, ..Piece::default() };
-            let file = InputFile { whole, block_size: Some(block * MIB), splittable: true, weight: 13 * MIB };
+            let file = InputFile {
+                whole,
+                block_size: Some(block * MIB),
+                splittable: true,
+                is_nested: false,
+                weight: 13 * MIB,
+            };
             let settings =
                 Settings(settings.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect());
             let splits = split_files(&[file], &Tuning::new(&settings).unwrap(), false).unwrap();

@@ -139,7 +139,12 @@ impl Arguments {
         let ignored = WITHOUT_EFFECT.into_iter().filter(|name| flags.has(name));
         warnings.extend(ignored.map(|name| format!("-{name} has no effect in ryarn")));
         let mut settings = general_settings(&flags, site, &mut warnings)?;
-        let shipped = Shipped::read(|name| flags.all(name).collect())?;
+        let shipped = Shipped::read(|name| {
+            let key = [("cacheFile", CACHE_FILES), ("cacheArchive", CACHE_ARCHIVES)]
+                .into_iter()
+                .find_map(|(flag, key)| (flag == name).then_some(key));
+            flags.all(name).chain(key.and_then(|key| settings.text(key)).map(str::trim)).collect()
+        })?;
         add_job_flags(&flags, &shipped, &mut settings)?;
         for (options, class, remedy) in [
             (COMPARATOR_OPTIONS, COMPARATOR, format!("-D {COMPARATOR}=KeyFieldBasedComparator")),
@@ -263,7 +268,7 @@ fn with_shipped_program(command: &str, shipped: &[Shipped]) -> String {
 }
 
 /// Cuts at commas, but not at those within a glob's braces.
-pub(super) fn split_paths(list: &str) -> impl Iterator<Item = &str> {
+fn split_paths(list: &str) -> impl Iterator<Item = &str> {
     let mut depth = 0u32;
     let is_between_paths = move |character| {
         depth = (depth + u32::from(character == '{')).saturating_sub(u32::from(character == '}'));
@@ -318,6 +323,7 @@ mod tests {
             ("-partitioner|org.apache.hadoop.mapred.lib.TotalOrderPartitioner", "TotalOrderPartitioner"),
             ("-D|mapred.output.key.comparator.class=a.B", "a.B"),
             ("-D|mapred.output.value.groupfn.class=a.B", "a.B"),
+            ("-D|mapreduce.job.map.class=a.B", "a.B"),
             ("-inputreader|StreamXmlRecordReader,begin=<a>", "StreamXmlRecordReader"),
             ("-io|typedbytes", "typedbytes"),
             ("-maper|cat", "-mapper?"),

@@ -5,7 +5,7 @@ use std::io::Write;
 
 use anyhow::Result;
 use ryarn_client::{Cluster, Error};
-use ryarn_storage::{Storage, is_secret};
+use ryarn_storage::{Storage, is_secret, read_configuration};
 
 use super::arguments::{Arguments, USAGE};
 use super::keys::{self, CACHE_ARCHIVES, CACHE_FILES, INPUT_FOLDERS, OUTPUT_FOLDER, USER};
@@ -14,9 +14,9 @@ use super::tasks::{NAME, job};
 use crate::client::{Console, Event, JobOptions, Programs};
 use crate::program::OWN_EXECUTABLE;
 use crate::settings::{
-    COMPRESS_OUTPUT, JOB_NAME, MAP_MEMORY, OUTPUT_CODEC, REDUCE_MEMORY, REDUCES, TASK_TIMEOUT, Tuning,
+    COMPRESS_OUTPUT, JOB_NAME, MAP_MEMORY, OUTPUT_CODEC, QUEUE, REDUCE_MEMORY, REDUCES, TASK_TIMEOUT, Tuning,
 };
-use crate::{Driver, Request};
+use crate::{Driver, Request, Settings};
 
 const BAD_USAGE_OR_FAILED: u8 = 1;
 /// Hadoop's status for missing input, an existing output, and a cluster that refuses or does not answer.
@@ -24,17 +24,17 @@ const NOT_LAUNCHED: u8 = 5;
 
 /// Runs a Streaming command line to its end, and returns the exit status that Hadoop would.
 ///
-/// `site` holds defaults for its settings, such as `fs.defaultFS`. `cluster` is called once the input and output
-/// have been checked. `show` gets all that there is to tell; without it, ryarn's usual lines go to stderr.
+/// `cluster` is called once the input and output have been checked. `show` gets all that there is to tell; without
+/// it, ryarn's usual lines go to stderr.
 /// The running executable must be `ryarn`, since it is shipped as the master and the workers.
 pub fn run(
     arguments: Vec<OsString>,
-    site: Vec<(String, String)>,
     cluster: impl FnOnce() -> Result<Cluster, Error>,
     show: Option<&mut dyn FnMut(Event)>,
 ) -> u8 {
     let mut console = Console::new(show.map(|show| show as _));
-    let prepared = Arguments::read(arguments, site)
+    let prepared = site_defaults()
+        .and_then(|site| Arguments::read(arguments, site))
         .and_then(|read| read.map(|read| prepare(read, &mut console)).transpose());
     let (request, output, detach) = match prepared {
         Ok(Some(prepared)) => prepared,
@@ -53,6 +53,13 @@ pub fn run(
     };
     driver.console.tell(Event::Error(&format!("{error:#}")));
     if driver.submitted { BAD_USAGE_OR_FAILED } else { NOT_LAUNCHED }
+}
+
+/// The storage layer reads the site's other files itself.
+fn site_defaults() -> Result<Vec<(String, String)>> {
+    let folder = Storage::from_environment(Settings::default().0).site_folder();
+    let file = folder.map(|folder| folder.join("mapred-site.xml")).filter(|file| file.exists());
+    Ok(file.as_deref().map(read_configuration).transpose()?.into_iter().flatten().collect())
 }
 
 /// The request, the output's URL, and whether to detach.
@@ -88,6 +95,7 @@ fn prepare(arguments: Arguments, console: &mut Console) -> Result<(Request, OsSt
         (REDUCE_MEMORY, tuning.reduce_size.memory_mib.to_string()),
         (TASK_TIMEOUT, tuning.task_timeout_millis.to_string()),
         (JOB_NAME, settings.text(JOB_NAME).unwrap_or(NAME).into()),
+        (QUEUE, settings.text(QUEUE).unwrap_or_default().trim().into()),
         (USER, storage.user()),
         (INPUT_FOLDERS, inputs.iter().map(shown).collect::<Vec<_>>().join(",")),
         (OUTPUT_FOLDER, shown(&output)),

@@ -16,8 +16,10 @@ const DEEPEST_FOLDER: usize = 32;
 pub(super) struct Shipped {
     /// In a task's folder.
     pub name: String,
-    /// A URL, or a path on the client.
+    /// A URL, or a path.
     pub location: String,
+    /// Whether a path is on the default file system, rather than on the client.
+    is_stored: bool,
     pub is_archive: bool,
 }
 
@@ -39,7 +41,7 @@ impl Shipped {
                 let name = name.with_context(|| format!("-{flag} {written:?} names no file"))?;
                 // As in Hadoop, what has no archive's suffix is shipped as it is.
                 let is_archive = flag.contains("rchive") && archive_format(location.as_ref()).is_ok();
-                let file = Self { name, location, is_archive };
+                let file = Self { name, location, is_stored: flag.starts_with("cache"), is_archive };
                 if !all.contains(&file) {
                     all.push(file);
                 }
@@ -49,7 +51,8 @@ impl Shipped {
     }
 
     pub fn add_to(&self, request: Request, storage: &Storage) -> Result<Request> {
-        let status = storage.locate(&self.location).and_then(|location| location.status());
+        let locate = if self.is_stored { Storage::locate_as_hadoop } else { Storage::locate };
+        let status = locate(storage, &self.location).and_then(|location| location.status());
         let status = status.with_context(|| format!("cannot ship {}", self.location))?;
         if self.is_archive {
             return Ok(request.side_archive(&self.name, status.location.url()));

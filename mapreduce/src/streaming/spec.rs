@@ -21,7 +21,7 @@ pub(super) enum Code {
 }
 
 pub(super) struct Command {
-    role: &'static str,
+    pub role: &'static str,
     pub text: String,
     pub stdin: Joiner,
     pub stdout: Splitter,
@@ -149,6 +149,10 @@ fn refuse_other_classes(settings: &Settings) -> Result<()> {
         "mapred.output.committer.class",
         "stream.io.identifier.resolver.class",
         "stream.recordreader.class",
+        "mapreduce.job.map.class",
+        "mapreduce.job.combine.class",
+        "mapreduce.job.reduce.class",
+        "mapreduce.job.combiner.group.comparator.class",
         "mapreduce.job.inputformat.class",
         "mapreduce.job.outputformat.class",
         "mapreduce.job.partitioner.class",

@@ -7,12 +7,11 @@ use std::io::Read;
 use anyhow::{Context, Result, bail, ensure};
 use ryarn_storage::{Location, Storage, Version, in_parallel};
 
-use super::arguments::split_paths;
-use super::keys::{IGNORE_FOLDERS, INPUT_FOLDERS, LINES_PER_MAP, MAP_KEY_CLASS, RECURSIVE};
+use super::keys::{IGNORE_FOLDERS, LINES_PER_MAP, MAP_KEY_CLASS, RECURSIVE};
 use super::sequence::{self, Header, Writable};
 use super::spec::{Code, InputKind, Spec};
 use crate::client::{FILES_LOOKED_INTO, InputFile};
-use crate::input::Packing;
+use crate::input::{Packing, too_large};
 use crate::settings::{MAPS, MAX_MAPS, Tuning};
 use crate::wire::{Piece, Split};
 use crate::{InputFormat, Lines, Settings};
@@ -31,12 +30,7 @@ pub(super) fn split(
 ) -> Result<Vec<Split>> {
     let spec = Spec::new(settings, tuning.reducers.unwrap_or(1))?;
     if settings.flag(IGNORE_FOLDERS, false)? && !settings.flag(RECURSIVE, false)? {
-        let depth = |url: &[u8]| url.iter().filter(|&&byte| byte == b'/').count();
-        let inputs = split_paths(settings.text(INPUT_FOLDERS).unwrap_or_default());
-        let depths: Vec<_> = inputs.map(|url| depth(url.as_bytes())).collect();
-        files.retain(|file| {
-            depths.get(file.whole.input as usize).is_none_or(|input| depth(&file.whole.path) <= input + 1)
-        });
+        files.retain(|file| !file.is_nested);
     }
     let is_sequence = matches!(spec.input, InputKind::Sequence { .. });
     if is_sequence {
@@ -65,7 +59,8 @@ pub(super) fn split(
         };
         if spec.input == InputKind::NLine {
             let location = storage.locate_bytes(&file.whole.path)?;
-            by_lines(&location, lines_per_map, add).with_context(|| format!("cannot split {location}"))?;
+            by_lines(&location, lines_per_map, tuning.record_limit, add)
+                .with_context(|| format!("cannot split {location}"))?;
         } else if file.splittable || is_sequence {
             let size = goal.min(file.block_size.unwrap_or(BLOCK_BYTES)).max(smallest);
             by_size(file.whole.length, size).try_for_each(|(start, length)| add(start, length))?;
@@ -92,6 +87,7 @@ fn by_size(length: u64, size: u64) -> impl Iterator<Item = (u64, u64)> {
 fn by_lines(
     location: &Location,
     lines_per_map: u64,
+    longest_line: usize,
     mut add: impl FnMut(u64, u64) -> Result<()>,
 ) -> Result<()> {
     let file = location.status()?;
@@ -117,6 +113,7 @@ fn by_lines(
             count += 1;
         }
         buffer.drain(..used);
+        ensure!(buffer.len() <= longest_line, too_large("a line", longest_line));
         offset += used as u64;
         if at_end {
             return if count > 0 { add(start, offset - 1 - start) } else { Ok(()) };

@@ -203,9 +203,12 @@ pub fn getmerge(shell: &mut Shell, arguments: Arguments) -> Result<(), Fault> {
         return Err(target.error(IS_FOLDER).into());
     }
     let mut sources = Vec::new();
-    shell.each_operand(operands, |_, item| {
+    shell.each_to_read(operands, |_, item| {
         item.status()?;
-        sources.extend(if item.is_folder() { item.children()? } else { vec![item.clone()] });
+        match item.is_folder() {
+            true => sources.extend(item.children()?.into_iter().filter(|child| !child.is_checksum())),
+            false => sources.push(item.clone()),
+        }
         Ok(())
     })?;
     if shell.has_failed {
@@ -225,7 +228,10 @@ pub fn getmerge(shell: &mut Shell, arguments: Arguments) -> Result<(), Fault> {
     };
     // Such as /dev/stdout, which must be written to and not replaced.
     if target.is_link() || target.found.as_ref().is_some_and(|status| status.kind == Kind::Other) {
-        let path = target.location.path();
+        let (path, real) = (target.location.path(), real_name(&target.location));
+        if let Some(source) = sources.iter().find(|source| real_name(&source.location) == real) {
+            return Err(identical(source, &target).into());
+        }
         return Ok(fill(&mut File::create(path).map_err(failed_to("write to", path))?)?);
     }
     make_parents(&target)?;

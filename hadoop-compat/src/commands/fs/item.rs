@@ -59,6 +59,12 @@ impl Item {
         self.location.local_path().is_some_and(|path| path.is_symlink())
     }
 
+    /// Whether it is one of the files that Hadoop and Spark keep beside local ones, and never list.
+    pub fn is_checksum(&self) -> bool {
+        let name = self.location.name().as_encoded_bytes();
+        name.starts_with(b".") && name.ends_with(b".crc") && self.location.local_path().is_some()
+    }
+
     /// Checks that a new file could be made here. If not, the error has the full name too.
     pub fn require_parent(&self) -> io::Result<()> {
         let parent = self.location.parent();
@@ -132,7 +138,10 @@ pub fn root_of(location: &Location) -> Location {
 
 /// The same for all the names of one place, which need not exist.
 pub fn real_name(location: &Location) -> PathBuf {
-    let Some(path) = location.local_path() else { return location.url() };
+    let Some(path) = location.local_path() else {
+        let url = location.url();
+        return url.strip_prefix("s3a:").map_or_else(|_| url.clone(), |rest| Path::new("s3:").join(rest));
+    };
     let resolve = |known: &Path| Some(known.canonicalize().ok()?.join(path.strip_prefix(known).ok()?));
     path.ancestors().find_map(resolve).unwrap_or(path)
 }

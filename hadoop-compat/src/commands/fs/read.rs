@@ -31,13 +31,13 @@ fn print(shell: &mut Shell, item: &Item, mut content: impl Read) -> io::Result<u
 }
 
 pub fn cat(shell: &mut Shell, arguments: Arguments) -> Result<(), Fault> {
-    shell.each_operand(arguments.operands, |shell, item| {
+    shell.each_to_read(arguments.operands, |shell, item| {
         print(shell, item, open(item, 0, u64::MAX)?).map(drop)
     })
 }
 
 pub fn text(shell: &mut Shell, arguments: Arguments) -> Result<(), Fault> {
-    shell.each_operand(arguments.operands, |shell, item| {
+    shell.each_to_read(arguments.operands, |shell, item| {
         let printed = ryarn_mapreduce::streaming::read_as_text(item.file()?, &mut |text| {
             shell.out.bytes(text);
             shell.out.is_open()

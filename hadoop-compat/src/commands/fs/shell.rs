@@ -83,6 +83,18 @@ impl<'a> Shell<'a> {
         Ok(())
     }
 
+    /// [`Self::each_operand`] for what joins files' content, which checksums would spoil, unless they are asked for.
+    pub fn each_to_read(
+        &mut self,
+        operands: &[&str],
+        mut act: impl FnMut(&mut Self, &Item) -> io::Result<()>,
+    ) -> Result<(), Fault> {
+        let wants_checksums = operands.iter().any(|operand| operand.ends_with(".crc"));
+        self.each_operand(operands, |shell, item| {
+            if item.is_checksum() && !wants_checksums { Ok(()) } else { act(shell, item) }
+        })
+    }
+
     /// Acts on an item that must exist and, if `recursive`, on all below it but links, which may lead anywhere.
     pub fn walk(
         &mut self,
@@ -113,7 +125,9 @@ fn unescape(operand: &str) -> (String, Option<String>) {
         literal.push(escaped.unwrap_or(character));
         is_glob |= WILDCARDS.contains(&character);
         match escaped {
-            Some(wildcard) if WILDCARDS.contains(&wildcard) => glob.extend(['[', wildcard, ']']),
+            Some(special) if WILDCARDS.contains(&special) || ",}".contains(special) => {
+                glob.extend(['[', special, ']'])
+            }
             _ => glob.push(escaped.unwrap_or(character)),
         }
     }

@@ -12,6 +12,7 @@ use anyhow::{Context, Error, Result, anyhow};
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, poll};
+use nix::sys::wait::{Id, WaitPidFlag, waitid, waitpid};
 
 use super::Environment;
 use super::lines::LinePipe;
@@ -126,6 +127,10 @@ impl<'a> Script<'a> {
         if self.has_failed() || self.status.is_some() && stdout.is_none() {
             return Ok(false);
         }
+        // A combiner runs beside its mapper, whose exit status it must not take.
+        if self.command.role != "combiner" {
+            self.reap_orphans();
+        }
         let was_small = std::mem::take(&mut self.moved) < SMALL_TURN_BYTES;
         self.small_turns = if was_small { self.small_turns.saturating_add(1) } else { 0 };
         if self.small_turns > SMALL_TURNS {
@@ -152,6 +157,15 @@ impl<'a> Script<'a> {
             self.take_output(&self.command.stdout, out)?;
         }
         Ok(true)
+    }
+
+    /// What a script leaves behind becomes the task's, and would hold a process id until the attempt ends.
+    fn reap_orphans(&self) {
+        let look_only = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
+        while let Some(ended) = waitid(Id::All, look_only).ok().and_then(|status| status.pid())
+            && ended.as_raw() as u32 != self.child.id()
+            && waitpid(ended, None).is_ok()
+        {}
     }
 
     fn take_output(&mut self, splitter: &Splitter, out: &mut dyn Sink) -> Result<()> {

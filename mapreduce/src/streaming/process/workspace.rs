@@ -17,6 +17,8 @@ use crate::{Task, permanent};
 /// Short, because it is also `TMPDIR`, where programs put sockets, whose paths end at 107 bytes.
 const FOLDER: &str = ".task";
 const OUTPUT: &str = ".task-output";
+/// More than a script has. Larger files stay links.
+const LARGEST_COPY: u64 = 1 << 20;
 
 /// Lasts for one attempt.
 pub(in crate::streaming) struct Workspace {
@@ -29,6 +31,11 @@ pub(in crate::streaming) struct Workspace {
 impl Workspace {
     pub fn open(task: &Task) -> Result<Self> {
         nix::sys::prctl::set_child_subreaper(true).context("cannot adopt the scripts' descendants")?;
+        if !task.job.scratch.join(OUTPUT).exists() {
+            for file in task.job.side_files.values() {
+                copy_in_place(file).with_context(|| format!("cannot copy {}", file.display()))?;
+            }
+        }
         let prepare = |name: &str, links: BTreeSet<PathBuf>| {
             let folder = task.job.scratch.join(name);
             if !holds_only(&folder, &links).unwrap_or(false) {
@@ -76,6 +83,16 @@ impl Drop for Workspace {
     fn drop(&mut self) {
         self.end_processes();
     }
+}
+
+/// Python and others look for a script's modules beside its real place, and a link leads into the node's cache.
+fn copy_in_place(link: &Path) -> io::Result<()> {
+    let (cached, metadata) = (link.canonicalize()?, link.metadata()?);
+    if link.is_symlink() && metadata.is_file() && metadata.len() <= LARGEST_COPY {
+        fs::remove_file(link)?;
+        fs::copy(cached, link)?;
+    }
+    Ok(())
 }
 
 fn holds_only(folder: &Path, links: &BTreeSet<PathBuf>) -> io::Result<bool> {

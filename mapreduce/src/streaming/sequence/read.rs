@@ -146,6 +146,8 @@ impl SplitReader {
     /// The next key and value, in their stored form.
     fn next(&mut self) -> Result<Option<(&[u8], &[u8])>> {
         while self.left_in_block == 0 {
+            let (key_lengths, used) = &self.parts[0];
+            ensure!(*used == key_lengths.len(), "a block's count of records is damaged");
             let is_past_sync = std::mem::take(&mut self.is_past_sync);
             if is_past_sync && self.input.offset - SYNC_BYTES as u64 >= self.end {
                 return Ok(None);
@@ -159,7 +161,8 @@ impl SplitReader {
                 if length != SYNC_ESCAPE && !self.header.in_blocks {
                     return self.read_record(i32::from_be_bytes(length)).map(Some);
                 }
-                ensure!(read_array(&mut self.input)? == self.header.mark, "a sync mark is damaged");
+                let sync = (length, read_array(&mut self.input)?);
+                ensure!(sync == (SYNC_ESCAPE, self.header.mark), "a sync mark is damaged");
                 self.is_past_sync = true;
             }
         }
