@@ -18,7 +18,8 @@ mod links;
 mod pacing;
 #[doc(hidden)]
 pub mod queues;
-mod scheduler;
+#[doc(hidden)]
+pub mod scheduler;
 mod store;
 mod throttle;
 mod uploads;

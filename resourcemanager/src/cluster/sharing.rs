@@ -11,9 +11,6 @@ use super::{Cluster, Effect};
 use crate::queues::Queues;
 use crate::scheduler::MASTER_SEQUENCE;
 
-/// Surpluses are computed at most this often, and less often by a millisecond for each so much effort.
-const REBALANCE_MILLIS: u64 = 50;
-const EFFORT_PER_PAUSE_MILLI: u64 = 100;
 /// An application that runs tasks is said to wait once it has had no grant for this long.
 pub const STALL_MILLIS: u64 = 1000;
 /// After each review, the watchers of this many waiting applications hear the latest reason.
@@ -67,7 +64,7 @@ impl Cluster {
             return;
         }
         let surpluses = self.scheduler.surpluses();
-        self.timers.set(Timer::Rebalance, REBALANCE_MILLIS + surpluses.effort / EFFORT_PER_PAUSE_MILLI);
+        self.timers.set(Timer::Rebalance, surpluses.next_in_millis());
         let before = std::mem::replace(&mut self.sharing.owing, surpluses.owed.keys().copied().collect());
         for &id in before.iter().chain(surpluses.owed.keys()) {
             if let Some(mailbox) = self.touch(id).and_then(|application| application.mailbox.as_mut()) {

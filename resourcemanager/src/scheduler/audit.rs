@@ -69,7 +69,7 @@ impl Scheduler {
             if let Some((line, rank)) = tenant.place {
                 assert!(
                     rank == tenant.rank(tree, &tenant.held)
-                        && tree.queues[tenant.queue].lines[&line].contains(&rank)
+                        && tree.queues[tenant.queue].lines[&line].all.contains(&rank)
                 );
             }
             for claim in tenant.claims.iter().map(|claim| &self.claims[claim]) {

@@ -143,17 +143,17 @@ impl Chooser<'_> {
     pub fn choose(&self) -> Option<NodeId> {
         let (demand, nodes, shortlist) = (&self.ask.demand, self.nodes, self.shortlist());
         let first = |listed: &[NodeId]| listed.iter().copied().find(|&node| self.takes(node));
-        let preferred =
-            |places: &Places, place_of: fn(&Nodes, NodeId) -> Place, at: &Map<Place, Vec<NodeId>>| {
-                match shortlist.filter(|listed| listed.len() <= MAX_COMPARED) {
-                    _ if places.is_empty() => None,
-                    Some(listed) => listed
-                        .iter()
-                        .copied()
-                        .find(|&node| places.wants(place_of(nodes, node)) && self.takes(node)),
-                    None => places.search(self.round, |place| first(at.get(&place)?)),
-                }
-            };
+        let preferred = |places: &Places,
+                         place_of: fn(&Nodes, NodeId) -> Place,
+                         at: &Map<Place, Vec<NodeId>>| {
+            match shortlist.filter(|listed| listed.len() <= MAX_COMPARED) {
+                _ if places.is_empty() => None,
+                Some(listed) => listed.iter().copied().find(|&node| {
+                    self.search.fits(nodes, node) && places.wants(place_of(nodes, node)) && self.takes(node)
+                }),
+                None => places.search(self.round, |place| first(at.get(&place)?)),
+            }
+        };
         preferred(&demand.hosts, |nodes, node| nodes.rooms[node].host, &nodes.by_host)
             .or_else(|| preferred(&demand.racks, |nodes, node| nodes.rooms[node].rack, &nodes.by_rack))
             .or_else(|| match shortlist {

@@ -162,7 +162,7 @@ impl Scheduler {
                 continue;
             }
             let mut waiting: Vec<_> = (self.tree.queues[leaf].lines.iter())
-                .flat_map(|(&line, ranks)| ranks.iter().take(MAX_ASKS).map(move |&rank| (rank, line)))
+                .flat_map(|(&line, ranks)| ranks.all.iter().take(MAX_ASKS).map(move |&rank| (rank, line)))
                 .collect();
             waiting.sort_unstable();
             let mut failed = Set::default();
@@ -206,8 +206,7 @@ impl Scheduler {
         let mut jammed = Vec::new();
         let budget = verdict.effort + MAX_EFFORT;
         for leaf in self.waiting_leaves() {
-            let mut fronts: Vec<_> =
-                self.tree.queues[leaf].lines.values().filter_map(|it| it.first().copied()).collect();
+            let mut fronts: Vec<_> = self.tree.queues[leaf].lines.values().map(|it| it.first).collect();
             fronts.sort_unstable();
             for id in fronts.into_iter().map(|rank| rank.id) {
                 let tenant = &self.tenants[&id];
@@ -219,7 +218,7 @@ impl Scheduler {
                 let tenant = &self.tenants[&id];
                 if tenant.wait.is_jammed {
                     jammed.extend(
-                        self.tree.queues[leaf].lines[&tenant.place.expect("it waits").0].iter().copied(),
+                        self.tree.queues[leaf].lines[&tenant.place.expect("it waits").0].all.iter().copied(),
                     );
                 }
             }

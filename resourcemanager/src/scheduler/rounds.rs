@@ -80,8 +80,7 @@ impl Scheduler {
             let queue = &mut self.tree.queues[id];
             queue.child_turns = turns;
             queue.line_turns.clear();
-            let fronts =
-                queue.lines.iter().filter_map(|(&line, ranks)| Some(Reverse((*ranks.first()?, line))));
+            let fronts = queue.lines.iter().map(|(&line, ranks)| Reverse((ranks.first, line)));
             queue.line_turns.extend(fronts);
         }
         while let Some(Reverse((_, child))) = self.tree.queues[id].child_turns.pop() {
@@ -99,8 +98,8 @@ impl Scheduler {
                 continue;
             }
             let (queue, place) = (&mut self.tree.queues[id], self.tenants[&rank.id].place);
-            let next = queue.lines.get(&line).and_then(|ranks| ranks.first());
-            queue.line_turns.extend(next.map(|&next| Reverse((next, line))));
+            let next = queue.lines.get(&line).map(|ranks| ranks.first);
+            queue.line_turns.extend(next.map(|next| Reverse((next, line))));
             queue
                 .line_turns
                 .extend(place.filter(|it| it.0 != line).map(|(line, rank)| Reverse((rank, line))));

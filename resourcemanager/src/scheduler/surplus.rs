@@ -24,7 +24,16 @@ pub struct Surpluses {
     /// Applications that owe nothing are left out.
     pub owed: BTreeMap<ApplicationId, u32>,
     /// How many applications and containers were looked at.
-    pub effort: u64,
+    effort: u64,
+}
+
+impl Surpluses {
+    /// When to compute them again: later by a millisecond for each so much effort.
+    pub fn next_in_millis(&self) -> u64 {
+        const LEAST_MILLIS: u64 = 50;
+        const EFFORT_PER_MILLI: u64 = 100;
+        LEAST_MILLIS + self.effort / EFFORT_PER_MILLI
+    }
 }
 
 /// The books as they would be after the moves so far.
@@ -65,7 +74,7 @@ impl<'a> Paper<'a> {
         for tenant in scheduler.tenants.values() {
             // One launch of each line at a time: only then is it known whether a node would admit the next.
             let is_next = |(line, rank): &_| {
-                tenant.launch.is_none() || tree.queues[tenant.queue].lines[line].first() == Some(rank)
+                tenant.launch.is_none() || tree.queues[tenant.queue].lines[line].first == *rank
             };
             paper.takers[tenant.queue].extend(tenant.place.filter(is_next).map(|(_, rank)| rank));
             if tenant.held.memory_mib > 0 && tenant.launch.is_none() {

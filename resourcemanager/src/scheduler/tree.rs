@@ -37,6 +37,12 @@ pub struct Line {
     pub only_for: Option<ApplicationId>,
 }
 
+/// The applications in one line. Each round reads the first of every line, so it is kept at hand.
+pub struct Ranks {
+    pub first: Rank,
+    pub all: BTreeSet<Rank>,
+}
+
 /// What a queue holds, or one user in a queue that limits users.
 #[derive(Default)]
 pub struct Account {
@@ -76,7 +82,7 @@ pub struct Queue {
     /// The queue file no longer has it. It lasts while it has applications.
     pub is_removed: bool,
     pub tenants: BTreeSet<ApplicationId>,
-    pub lines: Map<Line, BTreeSet<Rank>>,
+    pub lines: Map<Line, Ranks>,
     /// How many applications wait in it or below it.
     pub waiting: u32,
     /// Who may still be served in round `turns_of`: children by standing, or the first of each line.
@@ -256,12 +262,18 @@ impl Tree {
     pub fn requeue(&mut self, queue: QueueId, from: Option<(Line, Rank)>, to: Option<(Line, Rank)>) {
         let lines = &mut self.queues[queue].lines;
         if let Some((line, rank)) = to {
-            lines.entry(line).or_default().insert(rank);
+            let ranks = lines.entry(line).or_insert_with(|| Ranks { first: rank, all: BTreeSet::new() });
+            ranks.all.insert(rank);
+            ranks.first = ranks.first.min(rank);
         }
         if let Some((line, rank)) = from
-            && lines.get_mut(&line).is_some_and(|ranks| ranks.remove(&rank) && ranks.is_empty())
+            && let Some(ranks) = lines.get_mut(&line)
+            && ranks.all.remove(&rank)
         {
-            lines.remove(&line);
+            match ranks.all.first() {
+                Some(&first) => ranks.first = first,
+                None => drop(lines.remove(&line)),
+            }
         }
         if from.is_some() != to.is_some() {
             let mut next = Some(queue);

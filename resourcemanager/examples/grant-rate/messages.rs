@@ -1,63 +1,20 @@
-//! Measures how many containers the ResourceManager's core grants a second, on one thread.
-//!
-//! `grant-rate NODES GRANTS` fills a cluster of 100 queues and 5,000 applications, and then lets random
-//! containers finish. Each grant comes with its start, its completion and its master's answer. Only the time
-//! inside the core counts, and the core's clock runs as it would at 250,000 grants a second.
+//! The whole core, from the peers' messages to its answers: for each grant a start, a completion and an
+//! acknowledgement come in, and a grant, a completion and a receipt go out.
 
 use std::collections::VecDeque;
-use std::fmt::Write;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use ryarn_proto::{
-    Ask, AttemptId, Completion, ContainerId, FromMaster, FromNode, Launch, NodeAddress, Platform,
-    Registration, Resources, Submission, ToMaster,
+    AttemptId, Completion, ContainerId, FromMaster, FromNode, Launch, NodeAddress, Platform, Registration,
+    Submission, ToMaster,
 };
 use ryarn_resourcemanager::cluster::{Cluster, Effect, Event, Now, Settings, Snapshot};
-use ryarn_resourcemanager::queues::Queues;
 
-const APPLICATIONS: usize = 5000;
-const NODES_PER_RACK: usize = 40;
-const NODE_CORES: u64 = 16;
-/// GiB and cores.
-const SIZES: [(u64, u64); 8] = [(1, 1), (2, 1), (2, 1), (4, 1), (3, 2), (8, 2), (12, 1), (16, 4)];
-/// A master asks for this many containers, and again when half of them have come.
-const WAVE: u32 = 48;
-const REPLICAS: usize = 3;
-/// As many events as the daemon takes before one pass.
-const BATCH: usize = 256;
-const GRANTS_PER_MILLI: u64 = 250;
+use crate::Measured;
+use crate::workload::*;
+
 const HEARTBEAT_MILLIS: u64 = 2000;
-
-/// Ten departments of ten teams. Some have a maximum, some a limit for each user, and some are FIFO.
-fn queues() -> Queues {
-    let mut file = String::new();
-    for department in 0..10 {
-        let maximum = if department % 2 == 0 { 20 } else { 100 };
-        writeln!(file, "[[queue]]\nname = 'd{department}'\nguarantee = '9%'\nmaximum = '{maximum}%'")
-            .unwrap();
-        for team in 0..10 {
-            let guarantee = if team % 2 == 0 { 0.6 } else { 1.2 };
-            let extra = ["user_limit = '0.6%'", "order = 'fifo'", "", "", ""][team % 5];
-            writeln!(file, "[[queue]]\nname = 'd{department}.t{team}'\nguarantee = '{guarantee}%'\n{extra}")
-                .unwrap();
-        }
-    }
-    Queues::parse(&file).unwrap()
-}
-
-fn size(application: usize) -> Resources {
-    let (gib, cores) = SIZES[application / 100 % SIZES.len()];
-    Resources::new(gib * 1024, cores * 1000)
-}
-
-fn node_name(node: usize) -> String {
-    format!("node-{node}")
-}
-
-fn rack_name(node: usize) -> String {
-    format!("rack-{}", node / NODES_PER_RACK)
-}
 
 struct Bench {
     cluster: Cluster,
@@ -106,7 +63,7 @@ impl Bench {
         let registration = Registration {
             address: Some(NodeAddress { name: node_name(node), host: node_name(node), port: 1 }),
             rack: rack_name(node),
-            capacity: Some(Resources::new([64, 64, 96][node % 3] * 1024, NODE_CORES * 1000)),
+            capacity: Some(capacity(node)),
             platform: Some(Platform::default()),
             ..Registration::default()
         };
@@ -115,29 +72,16 @@ impl Bench {
     }
 
     fn submit(&mut self, application: usize) {
-        let user = format!("user-{}", application % 701);
+        let user = user(application);
         let submission = Submission {
             id: Some(self.cluster.issue_id(&user, Vec::new()).unwrap()),
-            queue: format!("d{}.t{}", application / 10 % 10, application % 10),
+            queue: queue(application),
             master: Some(Launch { argv: vec!["master".into()], ..Launch::default() }),
-            master_size: Some(Resources::new(256, 0)),
+            master_size: Some(master_size()),
             largest_container: Some(size(application)),
             ..Submission::default()
         };
         self.inbox.push_back(Event::Submit(user, Box::new(submission)));
-    }
-
-    /// A third of the masters name the hosts and racks of their input, a third racks alone, and a third nothing.
-    fn next_wave(&mut self, application: usize) -> Ask {
-        let mut ask = Ask { size: Some(size(application)), count: WAVE, ..Ask::default() };
-        for _ in 0..WAVE as usize * [REPLICAS, 1, 0][application % 3] {
-            let node = self.random.usize(..self.nodes);
-            *ask.racks.entry(rack_name(node)).or_default() += 1;
-            if application.is_multiple_of(3) {
-                *ask.hosts.entry(node_name(node)).or_default() += 1;
-            }
-        }
-        ask
     }
 
     fn node_says(&mut self, node: usize, message: FromNode) {
@@ -162,7 +106,7 @@ impl Bench {
         let mut answer = FromMaster { acknowledged: message.sequence, ..FromMaster::default() };
         if self.wanted[application] <= WAVE / 2 {
             self.wanted[application] = WAVE;
-            answer.asks.push(self.next_wave(application));
+            answer.asks.push(next_wave(application, self.nodes, &mut self.random));
         }
         self.inbox.push_back(Event::MasterSaid(attempt, answer));
     }
@@ -213,28 +157,13 @@ impl Bench {
         }
         self.in_core.div_f64(self.grants as f64)
     }
-
-    fn busy_percent(&self) -> f64 {
-        let busy: u64 =
-            self.cluster.nodes().iter().flat_map(|node| &node.allocated).map(|it| it.cpu_millis).sum();
-        busy as f64 / (self.nodes as u64 * NODE_CORES * 10) as f64
-    }
 }
 
-fn main() {
-    let numbers: Vec<u64> = std::env::args().skip(1).filter_map(|argument| argument.parse().ok()).collect();
-    let [nodes @ (1000..), grants @ (1..)] = numbers[..] else {
-        eprintln!("usage: grant-rate NODES GRANTS, with at least 1000 nodes");
-        std::process::exit(2);
-    };
-    let mut bench = Bench::new(nodes as usize);
-    // The first applications took more than their share while the cluster filled.
+pub fn measure(nodes: usize, grants: u64) -> Measured {
+    let mut bench = Bench::new(nodes);
     bench.run(grants.min(bench.running.len() as u64));
     let each = bench.run(grants);
-    println!(
-        r#"{{"grants_per_second": {:.0}, "containers": {}, "busy_cores_percent": {:.1}}}"#,
-        1.0 / each.as_secs_f64(),
-        bench.running.len(),
-        bench.busy_percent()
-    );
+    let busy_cpu_millis =
+        bench.cluster.nodes().iter().flat_map(|node| &node.allocated).map(|it| it.cpu_millis).sum();
+    Measured { each, busy_cpu_millis }
 }
