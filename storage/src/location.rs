@@ -182,6 +182,11 @@ impl Location {
         self.attempt("create", |store| store.create(self))
     }
 
+    /// Starts a file that takes the place of this one, whole, when it is finished. Only S3 can do that.
+    pub fn replace(&self) -> io::Result<Writer> {
+        self.attempt("replace", |store| store.replace(self))
+    }
+
     /// Like [`Self::create`], for a file that a commit may later make into `target`. On S3 the content goes
     /// straight there, unseen, and this file is its [receipt](crate::PendingOutput::receipt).
     pub fn create_staged(&self, target: &Self) -> io::Result<Writer> {

@@ -56,6 +56,9 @@ pub(crate) trait Store: Send + Sync {
     fn list(&self, folder: &Location, keep: &dyn Fn(&OsStr) -> bool) -> io::Result<Vec<Status>>;
     fn open(&self, file: &Location, version: Version, wanted: Range<u64>) -> io::Result<Reader>;
     fn create(&self, file: &Location) -> io::Result<Writer>;
+    fn replace(&self, _file: &Location) -> io::Result<Writer> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
     fn make_folder(&self, at: &Location, with_parents: bool) -> io::Result<()>;
     fn rename(&self, from: &Location, to: &Location) -> io::Result<()>;
     fn remove(&self, at: &Location, with_content: bool) -> io::Result<()>;

@@ -1,8 +1,5 @@
 //! Who may do what.
 
-#[path = "queues.rs"]
-mod queues;
-
 use std::time::Duration;
 
 use ryarn_proto::config::{self, ClientConfig};

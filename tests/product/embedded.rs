@@ -1,8 +1,5 @@
 //! The cluster that runs for one command, and what it leaves behind.
 
-#[path = "hadoop.rs"]
-mod hadoop;
-
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 

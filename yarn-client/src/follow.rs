@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tonic::Streaming;
 
 use crate::progress::Progress;
-use crate::retry::FIRST_PAUSE;
+use crate::retry::{FIRST_PAUSE, note_loss};
 use crate::{Client, Error, Interrupts, note};
 
 impl Client {
@@ -83,12 +83,7 @@ impl Client {
                     Ok(None) | Err(_) => break,
                 };
             }
-            if !self.patience.is_zero() {
-                note(&format!(
-                    "Lost the ResourceManager; waiting up to {} s for it.",
-                    self.patience.as_secs()
-                ));
-            }
+            note_loss(self.patience);
             sleep(FIRST_PAUSE).await;
         }
     }

@@ -148,14 +148,26 @@ impl<'a> Driver<'a> {
         if detach {
             self.console.tell(Event::Detached(id));
         } else {
-            let application =
-                runtime.block_on(self.console.follow(client, id, &mut interrupts)).inspect_err(|error| {
-                    // A full disk, or the death of an embedded cluster, may have stopped its clean-up.
-                    staging.is_kept = !(matches!(error, Error::Failed(_)) || *embedded);
-                })?;
+            let outcome = runtime.block_on(self.console.follow(client, id, &mut interrupts));
+            let application = outcome.map_err(with_memory_remedy).inspect_err(|error| {
+                // A full disk, or the death of an embedded cluster, may have stopped its clean-up.
+                staging.is_kept = !(matches!(error, Error::Failed(_)) || *embedded);
+            })?;
             counters.add_all(application.report.unwrap_or_default().counters);
         }
         Ok(counters)
+    }
+}
+
+/// The cluster reports a master's memory kill, and knows nothing of the setting.
+fn with_memory_remedy(error: Error) -> Error {
+    let sign = format!("the last one ended so: exit status {}", ryarn_proto::exit_status::OVER_MEMORY);
+    match error {
+        Error::Failed(cause) if cause.contains(&sign) => Error::Failed(format!(
+            "{cause}\nGive the master more memory with -D {}=MIB",
+            crate::settings::MASTER_MEMORY
+        )),
+        other => other,
     }
 }
 

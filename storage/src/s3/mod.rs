@@ -218,7 +218,10 @@ impl Store for Client {
     }
 
     fn create(&self, file: &Location) -> io::Result<Writer> {
-        self.refuse_existing(file)?;
+        self.refuse_existing(file).and_then(|()| self.replace(file))
+    }
+
+    fn replace(&self, file: &Location) -> io::Result<Writer> {
         Ok(Box::new(Upload::new(self.clone(), key(file)?)))
     }
 

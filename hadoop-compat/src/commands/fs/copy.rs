@@ -145,8 +145,9 @@ fn write_whole(
     like: Option<&Status>,
     fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> io::Result<()> {
+    let is_replaced_whole = target.found.is_some() && target.location.is_on_s3();
     let write = |location: &Location| {
-        let mut file = location.create()?;
+        let mut file = if is_replaced_whole { location.replace() } else { location.create() }?;
         // What is private stays so meanwhile.
         like.map(|source| location.set_mode(source.mode & 0o777 | 0o600)).transpose()?;
         fill(&mut file)?;
@@ -154,7 +155,7 @@ fn write_whole(
         like.map_or(Ok(()), |source| preserve(source, location))
     };
     let location = &target.location;
-    if target.found.is_none() && location.is_on_s3() {
+    if location.is_on_s3() {
         return write(location);
     }
     let folder = location.parent().ok_or_else(|| target.error(IS_FOLDER))?;
