@@ -10,10 +10,9 @@ use ryarn_client::Error;
 use ryarn_nodemanager::NodeManager;
 use ryarn_resourcemanager::{Lifespan, ResourceManager};
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tracing::Level;
 
 use crate::layout::{self, CLIENT_FILE, RESOURCEMANAGER_FILE};
-use crate::{failed, refused};
+use crate::{failed, logging, readiness, refused};
 
 /// The `restart_grace` of a node whose containers are to end with its process, even if that is killed.
 pub const NO_GRACE: &str = "0s";
@@ -31,15 +30,12 @@ impl StopSignals {
     }
 }
 
-/// Runs `daemon` on a new runtime, logging what is at least as grave as `level` to stderr.
+/// Runs `daemon` on a new runtime.
 pub fn host(
-    level: Level,
+    log: logging::Options,
     daemon: impl AsyncFnOnce(StopSignals) -> Result<(), Error>,
 ) -> Result<ExitCode, Error> {
-    let logger =
-        tracing_subscriber::fmt().with_max_level(level).with_target(false).with_writer(std::io::stderr);
-    // A daemon must outlive whoever reads its log.
-    logger.log_internal_errors(false).init();
+    log.install();
     let runtime = tokio::runtime::Runtime::new().context("cannot start a runtime").map_err(failed)?;
     runtime.block_on(async {
         let catch = |kind| signal(kind).context("cannot catch signals").map_err(failed);
@@ -50,17 +46,22 @@ pub fn host(
 
 fn start_resourcemanager(file: &Path) -> Result<ResourceManager, Error> {
     let config = ryarn_resourcemanager::Config::load(file).map_err(refused)?;
-    ResourceManager::start(&config, Lifespan::Durable).with_context(|| cannot_start(file)).map_err(refused)
+    ResourceManager::start(&config, Lifespan::Durable).map_err(|cause| cannot_start(file, cause))
 }
 
-async fn start_node(file: &Path, restart_grace: Option<&str>) -> Result<NodeManager, Error> {
+async fn start_node(
+    file: &Path,
+    adjust: impl FnOnce(&mut ryarn_nodemanager::Config),
+) -> Result<NodeManager, Error> {
     let mut config = ryarn_nodemanager::Config::load(file).map_err(refused)?;
-    config.restart_grace = restart_grace.map(String::from).or(config.restart_grace);
-    NodeManager::start(config).await.with_context(|| cannot_start(file)).map_err(refused)
+    adjust(&mut config);
+    NodeManager::start(config).await.map_err(|cause| cannot_start(file, cause))
 }
 
-fn cannot_start(file: &Path) -> String {
-    format!("cannot start from {}", file.display())
+fn cannot_start(file: &Path, cause: anyhow::Error) -> Error {
+    let cause = format!("{cause:#}");
+    let line = ryarn_proto::config::line_blamed(file, &cause).map(|line| format!("line {line}: "));
+    Error::Refused(format!("cannot start from {}: {}{cause}", file.display(), line.unwrap_or_default()))
 }
 
 /// The one line on stdout, for scripts to wait for.
@@ -68,12 +69,13 @@ fn announce(line: &str) {
     let _ = writeln!(std::io::stdout(), "{line}");
 }
 
-pub fn resourcemanager(file: &Path) -> Result<ExitCode, Error> {
+pub fn resourcemanager(file: &Path, log: logging::Options) -> Result<ExitCode, Error> {
     // Each node, master and client holds a connection, and the usual soft limit is 1,024.
     getrlimit(RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(RLIMIT_NOFILE, most, most)).map_err(failed)?;
-    host(Level::INFO, async |mut signals| {
+    host(log, async |mut signals| {
         let mut resourcemanager = start_resourcemanager(file)?;
         resourcemanager.reload_on_hangup().context("cannot catch signals").map_err(failed)?;
+        readiness::notify();
         announce(&format!("The ResourceManager is up at {}.", resourcemanager.address()));
         tokio::select! {
             () = signals.received() => Ok(()),
@@ -83,9 +85,11 @@ pub fn resourcemanager(file: &Path) -> Result<ExitCode, Error> {
 }
 
 /// A signal leaves the containers running, for the next NodeManager to adopt.
-pub fn nodemanager(file: &Path) -> Result<ExitCode, Error> {
-    host(Level::INFO, async |mut signals| {
-        let node = start_node(file, None).await?;
+pub fn nodemanager(file: &Path, cgroup: Option<PathBuf>, log: logging::Options) -> Result<ExitCode, Error> {
+    host(log, async |mut signals| {
+        let node = start_node(file, |config| config.cgroup = config.cgroup.take().or(cgroup)).await?;
+        // Not only once it is registered: it must go on waiting for a ResourceManager that is down.
+        readiness::notify();
         tokio::select! {
             () = signals.received() => {}
             () = node.registered() => {
@@ -99,16 +103,16 @@ pub fn nodemanager(file: &Path) -> Result<ExitCode, Error> {
 }
 
 /// However it ends, the containers end too. Their applications get new masters at the next start.
-pub fn up(dir: &Path) -> Result<ExitCode, Error> {
+pub fn up(dir: &Path, log: logging::Options) -> Result<ExitCode, Error> {
     let node_files = node_files(dir)
         .with_context(|| format!("{0} holds no cluster; make one with `ryarn init {0}`", dir.display()))
         .map_err(refused)?;
-    host(Level::INFO, async |mut signals| {
+    host(log, async |mut signals| {
         let mut resourcemanager = start_resourcemanager(&dir.join(RESOURCEMANAGER_FILE))?;
         let mut nodes = Vec::new();
         let serve = async {
             for file in &node_files {
-                nodes.push(start_node(file, Some(NO_GRACE)).await?);
+                nodes.push(start_node(file, |config| config.restart_grace = Some(NO_GRACE.into())).await?);
             }
             for node in &nodes {
                 node.registered().await;

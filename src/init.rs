@@ -11,7 +11,10 @@ use ryarn_client::note;
 use ryarn_proto::channel::host_port;
 
 use crate::keys::Keys;
-use crate::layout::{self, CLIENT_FILE, KEYS_FOLDER, LOOPBACK, NODE_PREFIX, RESOURCEMANAGER_FILE, Readers};
+use crate::layout::{
+    self, CLIENT_FILE, KEYS_FOLDER, LOOPBACK, NODE_PREFIX, RESOURCEMANAGER_FILE, Readers, SYSTEM_FOLDER,
+    SYSTEM_STATE,
+};
 
 /// With `--host`, the ResourceManager's port. Node N gets this plus N.
 pub const FIRST_PORT: u16 = 8130;
@@ -19,11 +22,12 @@ const LEAST_NODE_MEMORY_MIB: u64 = 2048;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The folder to write them to
-    dir: PathBuf,
-    /// How many nodes the cluster has
-    #[arg(long, default_value_t = 1, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=10_000))]
-    nodes: u16,
+    /// The folder for them and for all state [default: /etc/ryarn and /var/lib/ryarn, for the systemd services]
+    #[arg(required_unless_present = "host")]
+    dir: Option<PathBuf>,
+    /// How many nodes to write files for [default: 1, or with --host none, since machines join]
+    #[arg(long, value_name = "N", requires = "dir", value_parser = clap::value_parser!(u16).range(1..=10_000))]
+    nodes: Option<u16>,
     /// The name or address by which other machines reach the ResourceManager [default: this machine only]
     #[arg(long, value_name = "NAME", value_parser = parse_host)]
     host: Option<String>,
@@ -45,23 +49,28 @@ pub fn any_address(host: &str) -> &'static str {
     if host.contains(':') { "::" } else { "0.0.0.0" }
 }
 
-pub fn run(Options { dir, nodes, host }: &Options) -> anyhow::Result<ExitCode> {
+pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
+    let (dir, host) = (options.dir.as_deref().unwrap_or(SYSTEM_FOLDER.as_ref()), &options.host);
+    let nodes = options.nodes.unwrap_or(host.is_none().into());
     refuse_to_overwrite(dir)?;
     let (listen_host, ports) = match host {
-        None => (LOOPBACK, free_ports(usize::from(*nodes) + 1)?),
+        None => (LOOPBACK, free_ports(usize::from(nodes) + 1)?),
         Some(host) => (any_address(host), (FIRST_PORT..=FIRST_PORT + nodes).collect()),
     };
-    let share = host.is_none().then(|| share_of_this_machine(*nodes)).transpose()?;
+    let share = host.is_none().then(|| share_of_this_machine(nodes)).transpose()?;
     let reached_at = host.as_deref().unwrap_or(LOOPBACK);
     let listen = |number: u16| host_port(listen_host, ports[usize::from(number)].into());
     let address = host_port(reached_at, ports[0].into());
 
     // Paths are relative to each file, so that the folder can be moved or copied.
     let here = Path::new("");
-    let resourcemanager = layout::resourcemanager(here, listen(0), reached_at);
+    let mut resourcemanager = layout::resourcemanager(here, listen(0), reached_at);
+    if options.dir.is_none() {
+        resourcemanager.state_dir = Path::new(SYSTEM_STATE).join("resourcemanager");
+    }
     let keys = Keys::create(dir, &resourcemanager)?;
     layout::create(&dir.join(RESOURCEMANAGER_FILE), &toml::to_string(&resourcemanager)?, Readers::Anyone)?;
-    for number in 1..=*nodes {
+    for number in 1..=nodes {
         let mut node = layout::node(here, &format!("{NODE_PREFIX}{number}"), listen(number), reached_at);
         node.resourcemanager = address.clone();
         (node.memory, node.vcores) = share.clone().unzip();
@@ -72,18 +81,20 @@ pub fn run(Options { dir, nodes, host }: &Options) -> anyhow::Result<ExitCode> {
 
     let (shown, client) = (dir.display(), std::path::absolute(dir.join(CLIENT_FILE))?);
     note(&format!("Wrote a cluster of {nodes} node(s), owned by {}, to {shown}.", resourcemanager.owner));
-    if host.is_none() {
-        note(&format!("Start it:  ryarn up {shown}"));
-    } else {
-        note(&format!(
-            "Start it:  ryarn resourcemanager --config {}\n\
-             On each node's machine, put {NODE_PREFIX}N.toml, {KEYS_FOLDER}/ca.crt and {KEYS_FOLDER}/{NODE_PREFIX}N.*, \
-             set `host` in the .toml file to that machine's name, and run\n           \
-             ryarn nodemanager --config {NODE_PREFIX}N.toml",
-            dir.join(RESOURCEMANAGER_FILE).display()
-        ));
+    let start = match (&options.dir, host) {
+        (None, _) => "systemctl enable --now ryarn-resourcemanager".into(),
+        (Some(_), None) => format!("ryarn up {shown}"),
+        (Some(_), Some(_)) => {
+            format!("ryarn resourcemanager --config {}", dir.join(RESOURCEMANAGER_FILE).display())
+        }
+    };
+    note(&format!("Start it:  {start}"));
+    if options.dir.is_some() {
+        note(&format!("Use it:    export RYARN_CONFIG={}", client.display()));
     }
-    note(&format!("Use it:    export RYARN_CONFIG={}", client.display()));
+    if host.is_some() {
+        note("Add nodes: ryarn node add NAME");
+    }
     Ok(ExitCode::SUCCESS)
 }
 

@@ -1,4 +1,4 @@
-//! Making and writing a cluster's certificates, keys and first token.
+//! Making and writing a cluster's authority, keys and first token.
 
 use std::fs::{self, DirBuilder};
 use std::os::unix::fs::DirBuilderExt;
@@ -6,17 +6,14 @@ use std::path::Path;
 
 use anyhow::Context;
 use ryarn_proto::certificates::Authority;
-use ryarn_proto::channel::RESOURCEMANAGER_NAME;
 use ryarn_proto::config::ClientConfig;
 use ryarn_proto::token::Key;
-use ryarn_proto::{NodeCredential, ServerIdentity};
 
 use crate::layout::{self, CLIENT_FILE, KEYS_FOLDER, Readers};
 
 /// The secrets of a cluster that is being made in `folder`. Relative paths in a configuration start there.
 pub struct Keys<'a> {
     folder: &'a Path,
-    authority: Authority,
     ca_certificate: String,
     root: Key,
 }
@@ -28,44 +25,20 @@ pub fn create_folder(folder: &Path) -> anyhow::Result<()> {
         .with_context(|| format!("cannot create {}", keys.display()))
 }
 
-fn write_identity(
-    folder: &Path,
-    identity: &ServerIdentity,
-    certificate: &Path,
-    key: &Path,
-) -> anyhow::Result<()> {
-    layout::create(&folder.join(certificate), &identity.certificate, Readers::Anyone)?;
-    layout::create(&folder.join(key), &identity.private_key, Readers::Owner)
-}
-
-/// Writes the secrets that a node's configuration names.
-pub fn write_node(
-    folder: &Path,
-    config: &ryarn_nodemanager::Config,
-    credential: NodeCredential,
-) -> anyhow::Result<()> {
-    layout::create(&folder.join(&config.node_key), &credential.node_key, Readers::Owner)?;
-    write_identity(folder, &credential.identity.unwrap_or_default(), &config.certificate, &config.private_key)
-}
-
 impl<'a> Keys<'a> {
     /// Makes the certificate authority and the root key, and writes the ResourceManager's files.
     pub fn create(folder: &'a Path, config: &ryarn_resourcemanager::Config) -> anyhow::Result<Self> {
         create_folder(folder)?;
-        let (authority, root) = (Authority::generate()?, Key::generate()?);
-        let (ca, own) = (authority.identity()?, authority.certify(RESOURCEMANAGER_NAME, &config.host)?);
-        write_identity(folder, &ca, &config.ca_certificate, &config.ca_key)?;
-        write_identity(folder, &own, &config.certificate, &config.private_key)?;
+        let (ca, root) = (Authority::generate()?.identity()?, Key::generate()?);
+        layout::create(&folder.join(&config.ca_certificate), &ca.certificate, Readers::Anyone)?;
+        layout::create(&folder.join(&config.ca_key), &ca.private_key, Readers::Owner)?;
         layout::create(&folder.join(&config.root_key), &root.to_text(), Readers::Owner)?;
-        Ok(Self { folder, authority, ca_certificate: ca.certificate, root })
+        Ok(Self { folder, ca_certificate: ca.certificate, root })
     }
 
     pub fn add_node(&self, config: &ryarn_nodemanager::Config) -> anyhow::Result<()> {
-        write_node(
-            self.folder,
-            config,
-            self.authority.node_credential(&self.root, &config.name, &config.host)?,
-        )
+        let key = self.root.for_node(&config.name).to_text();
+        layout::create(&self.folder.join(&config.node_key), &key, Readers::Owner)
     }
 
     /// Writes the `client.toml` with which the `owner` reaches the ResourceManager at `address`.

@@ -10,6 +10,11 @@ use nix::unistd::{User, geteuid};
 
 pub const CLIENT_FILE: &str = "client.toml";
 pub const RESOURCEMANAGER_FILE: &str = "resourcemanager.toml";
+/// What `ryarn join` writes.
+pub const NODE_FILE: &str = "node.toml";
+/// Where the systemd services find their files, and keep their state.
+pub const SYSTEM_FOLDER: &str = "/etc/ryarn";
+pub const SYSTEM_STATE: &str = "/var/lib/ryarn";
 pub const KEYS_FOLDER: &str = "keys";
 /// Node N is called `node-N`, and its file `node-N.toml`.
 pub const NODE_PREFIX: &str = "node-";
@@ -47,8 +52,6 @@ pub fn resourcemanager(folder: &Path, listen: String, host: &str) -> ryarn_resou
         state_dir: folder.join("state/resourcemanager"),
         ca_certificate: key_file(folder, "ca.crt"),
         ca_key: key_file(folder, "ca.key"),
-        certificate: key_file(folder, "resourcemanager.crt"),
-        private_key: key_file(folder, "resourcemanager.key"),
         root_key: key_file(folder, "root.secret"),
         ..Default::default()
     }
@@ -61,8 +64,6 @@ pub fn node(folder: &Path, name: &str, listen: String, host: &str) -> ryarn_node
         host: host.into(),
         state_dir: folder.join("state").join(name),
         ca_certificate: key_file(folder, "ca.crt"),
-        certificate: key_file(folder, &format!("{name}.crt")),
-        private_key: key_file(folder, &format!("{name}.key")),
         node_key: key_file(folder, &format!("{name}.secret")),
         name: name.into(),
         ..Default::default()

@@ -1,18 +1,21 @@
 //! The `ryarn` executable: the command line, and dispatch to the part that does the work.
 
-mod add_node;
 mod daemons;
 mod discovery;
 mod embedded;
 mod init;
+mod join;
 mod keys;
 mod layout;
+mod logging;
+mod readiness;
 
 use std::ffi::OsString;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use ryarn_client::{Cluster, Error, commands, note};
 use ryarn_hadoop_compat::commands::{self as hadoop, Answer, home};
 
@@ -46,30 +49,34 @@ enum Command {
     Run(ryarn_client::run::Options),
     #[command(flatten)]
     Client(commands::Command),
-    /// List, add, drain or revoke nodes
-    #[command(subcommand)]
-    Node(NodeCommand),
     /// Write a folder with the `hadoop`, `mapred` and `yarn` commands, for mrjob and existing scripts
     HadoopHome(home::Options),
     /// Write the keys and configuration files of a new cluster
     Init(init::Options),
+    /// Make this machine a node, and start it
+    Join(join::Options),
     /// Run all the daemons of a folder that `init` wrote, in the foreground
     Up {
         /// The folder
         dir: PathBuf,
+        #[command(flatten)]
+        log: logging::Options,
     },
     /// Run the ResourceManager that --config describes, in the foreground
-    Resourcemanager,
+    Resourcemanager(logging::Options),
     /// Run the NodeManager that --config describes, in the foreground
-    Nodemanager,
-}
-
-#[derive(Subcommand)]
-enum NodeCommand {
-    #[command(flatten)]
-    Client(commands::NodeCommand),
-    /// Write the keys and the configuration file of one more node
-    Add(add_node::Options),
+    Nodemanager {
+        /// The cgroup to use if the file names none
+        #[arg(long, value_name = "DIR")]
+        cgroup: Option<PathBuf>,
+        #[command(flatten)]
+        log: logging::Options,
+    },
+    /// Print the script with which a shell completes ryarn's commands
+    Completions { shell: clap_complete::Shell },
+    /// Write a manual page for each command into a folder
+    #[command(hide = true)]
+    ManPages { dir: PathBuf },
 }
 
 fn main() -> ExitCode {
@@ -100,17 +107,27 @@ fn run(Arguments { config, command }: Arguments) -> Result<ExitCode, Error> {
             on_a_cluster(config, |cluster| ryarn_client::run::run(options, cluster).unwrap_or_else(report))
         }
         Command::Client(command) => commands::run(command, &discovery::require(config)?),
-        Command::Node(NodeCommand::Client(command)) => {
-            commands::run(commands::Command::Node(command), &discovery::require(config)?)
-        }
-        Command::Node(NodeCommand::Add(options)) => add_node::run(&options, &discovery::require(config)?),
         Command::HadoopHome(options) => {
             home::write(&options, discovery::find(config)).map(|()| ExitCode::SUCCESS).map_err(refused)
         }
         Command::Init(options) => init::run(&options).map_err(refused),
-        Command::Up { dir } => daemons::up(&dir),
-        Command::Resourcemanager => daemons::resourcemanager(own_file(config, layout::RESOURCEMANAGER_FILE)?),
-        Command::Nodemanager => daemons::nodemanager(own_file(config, "node-N.toml")?),
+        Command::Join(options) => join::run(&options),
+        Command::Up { dir, log } => daemons::up(&dir, log),
+        Command::Resourcemanager(log) => {
+            daemons::resourcemanager(own_file(config, layout::RESOURCEMANAGER_FILE)?, log)
+        }
+        Command::Nodemanager { cgroup, log } => {
+            daemons::nodemanager(own_file(config, "node-N.toml")?, cgroup, log)
+        }
+        Command::Completions { shell } => {
+            // The generator panics if it cannot write.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "ryarn", &mut script);
+            std::io::stdout().write_all(&script).map(|()| ExitCode::SUCCESS).map_err(failed)
+        }
+        Command::ManPages { dir } => {
+            clap_mangen::generate_to(Arguments::command(), dir).map(|()| ExitCode::SUCCESS).map_err(failed)
+        }
     }
 }
 

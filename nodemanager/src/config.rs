@@ -1,4 +1,4 @@
-//! The `node-N.toml` format, and the defaults of its optional keys.
+//! The format of a node's file, and the defaults of its optional keys.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -33,10 +33,6 @@ pub struct Config {
     pub scratch_dirs: Option<Vec<PathBuf>>,
     /// The cluster's certificate authority, in PEM.
     pub ca_certificate: PathBuf,
-    /// This node's certificate, in PEM.
-    pub certificate: PathBuf,
-    /// The certificate's key, in PEM.
-    pub private_key: PathBuf,
     /// The key that signs and checks this node's tokens.
     pub node_key: PathBuf,
     /// Memory for containers, such as `8g`. Default: 80% of the machine's, or of the daemon's cgroup limit.
@@ -98,9 +94,8 @@ impl Config {
     /// Reads a configuration file. Relative paths in it start from the file's folder.
     pub fn load(path: &Path) -> Result<Self, ConfigError> {
         let mut config: Self = ryarn_proto::config::load(path)?;
-        let Self { state_dir, ca_certificate, certificate, private_key, node_key, scratch_dirs, .. } =
-            &mut config;
-        let single = [state_dir, ca_certificate, certificate, private_key, node_key];
+        let Self { state_dir, ca_certificate, node_key, scratch_dirs, .. } = &mut config;
+        let single = [state_dir, ca_certificate, node_key];
         for written in single.into_iter().chain(scratch_dirs.iter_mut().flatten()) {
             *written = path.parent().unwrap_or(path).join(&written);
         }
@@ -255,8 +250,7 @@ fn size(key: &str, written: &str) -> anyhow::Result<u64> {
 }
 
 fn duration(key: &str, written: &str) -> anyhow::Result<Duration> {
-    humantime::parse_duration(written)
-        .map_err(|_| anyhow!("`{key}`: {written:?} is not a duration; write one like 90s, 10min or 7days"))
+    ryarn_proto::config::duration(key, written).map_err(anyhow::Error::msg)
 }
 
 #[cfg(test)]
@@ -274,7 +268,7 @@ mod tests {
     fn load_with(settings: &str) -> anyhow::Result<Config> {
         let file = tempfile::NamedTempFile::new()?;
         let required = "name = 'n'\nlisten = 'h:0'\nhost = 'h'\nresourcemanager = 'h:1'\nstate_dir = 'state'\n\
-            ca_certificate = '/ca'\ncertificate = 'c'\nprivate_key = 'p'\nnode_key = 'k'\n";
+            ca_certificate = '/ca'\nnode_key = 'k'\n";
         std::fs::write(&file, format!("{required}{settings}"))?;
         let config = Config::load(file.path())?;
         config.capacity().and(config.labels()).map(|_| config)

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
+use ryarn_proto::acceptor::Acceptor;
 use ryarn_proto::node_service_client::NodeServiceClient;
 use ryarn_proto::token::{Key, Purpose, RESOURCEMANAGER};
 use ryarn_proto::{ApplicationId, ArchiveFormat, NodeAddress, Registration, channel};
@@ -27,12 +28,14 @@ use crate::layout::Layout;
 use crate::lifecycle::Event;
 use crate::link::Link;
 use crate::localize::{Cache, Localizer, Sources, Wanted};
+use crate::log_courier::Courier;
 use crate::ports::Ports;
 use crate::scratch::Scratch;
 use crate::shuffle::Shuffle;
-use crate::{logs, machine};
+use crate::{certificate, logs, machine};
 
 const QUEUE_LENGTH: usize = 1024;
+const DELIVERY_PATIENCE: Duration = Duration::from_secs(10);
 const ANNOUNCEMENT_PATIENCE: Duration = Duration::from_secs(5);
 /// The node's token lives only in its memory, beside the key that signs it, so expiry would guard nothing.
 const NODE_TOKEN_LIFETIME: Duration = Duration::MAX;
@@ -41,7 +44,8 @@ const NODE_TOKEN_LIFETIME: Duration = Duration::MAX;
 pub struct NodeManager {
     handle: Arc<Handle>,
     localizer: Arc<Localizer>,
-    /// The server, the link and the pruning of logs.
+    courier: Courier,
+    /// The server, the link, and the care of the certificate and of logs.
     background: JoinSet<()>,
     driver: JoinHandle<()>,
     stop_containers: oneshot::Sender<bool>,
@@ -58,11 +62,12 @@ impl NodeManager {
         let (log_retention, restart_grace) = (config.log_retention()?, config.restart_grace()?);
         let (labels, gpus) = (config.labels()?, Gpus::new(config.gpus()?));
         let key = Key::from_text(&read(&config.node_key)?).with_context(|| {
-            format!("{} holds no node key; use the file that `ryarn init` wrote", config.node_key.display())
+            format!(
+                "{} holds no node key; use the file that `ryarn init` or `ryarn join` wrote",
+                config.node_key.display()
+            )
         })?;
         let resourcemanager = open_channel(&config, &key)?;
-        let server = channel::server(&read(&config.certificate)?, &read(&config.private_key)?)
-            .with_context(|| format!("cannot serve with the certificate {}", config.certificate.display()))?;
         let layout = Layout::create(&config.state_dir)?;
         let lock = lock_state(&layout)?;
         let (disks, cgroups) = (config.disks(&layout)?, Cgroups::open(&config)?);
@@ -72,7 +77,7 @@ impl NodeManager {
 
         let policy = Policy::new(config.serve_other_users.unwrap_or(false));
         if policy == Policy::OwnAccounts {
-            [&config.node_key, &config.private_key].into_iter().try_for_each(|key| check_private(key))?;
+            check_private(&config.node_key)?;
         }
         let mut workplaces = vec![("state_dir", layout.applications())];
         workplaces.extend(disks.iter().map(|disk| ("scratch_dirs", disk.applications())));
@@ -117,9 +122,10 @@ impl NodeManager {
             host,
             accounts: handle.accounts.clone(),
             gpus,
-            sources: Sources::new(resourcemanager),
+            sources: Sources::new(resourcemanager.clone()),
             cache: Cache::open(&layout.caches(), cache_bytes, chores.clone())?,
         });
+        let (ended, ends) = mpsc::channel(QUEUE_LENGTH);
         let tools = Tools {
             layout: layout.clone(),
             scratch: Scratch::new(layout.clone(), disks, chores.clone()),
@@ -127,19 +133,24 @@ impl NodeManager {
             localizer: localizer.clone(),
             chores: chores.clone(),
             log_activity,
+            ended,
             restart_grace,
         };
         let (stop_containers, shutdown) = oneshot::channel();
         let driver = tokio::spawn(Driver::start(tools).await?.run(driver_inputs, shutdown));
 
         let admission = Admission::new(handle.clone())?;
-        let incoming = admission.watch(incoming);
+        let acceptor = Acceptor::default();
+        let incoming = acceptor.secure(admission.watch(incoming));
+        let courier = Courier { node: handle.clone(), resourcemanager: resourcemanager.clone() };
         let mut background = JoinSet::new();
+        background.spawn(certificate::renew_for_ever(resourcemanager, acceptor, handle.registration.clone()));
         background.spawn(link.run());
+        background.spawn(courier.clone().run(ends));
         background.spawn(logs::prune_for_ever(layout, log_retention, handle.clock.clone(), chores));
         background.spawn(async move {
             // Only a server with a shutdown signal closes its connections when it is dropped.
-            let serving = admission::bound(server).serve_with_incoming_shutdown(
+            let serving = admission::bound(channel::server_behind_acceptor()).serve_with_incoming_shutdown(
                 admission,
                 incoming,
                 std::future::pending(),
@@ -148,7 +159,7 @@ impl NodeManager {
                 tracing::error!("the node's server has failed: {error}");
             }
         });
-        Ok(Self { handle, localizer, background, driver, stop_containers, restart_grace, lock })
+        Ok(Self { handle, localizer, courier, background, driver, stop_containers, restart_grace, lock })
     }
 
     /// Waits until the ResourceManager has welcomed the node.
@@ -176,6 +187,9 @@ impl NodeManager {
     /// this returns. Without, the containers go on for `restart_grace`, for the next daemon to adopt, and
     /// the ResourceManager is told to wait as long.
     pub async fn shutdown(mut self, stop_containers: bool) {
+        if !stop_containers && self.handle.registration.borrow().is_some() {
+            let _ = tokio::time::timeout(DELIVERY_PATIENCE, self.courier.deliver_everything()).await;
+        }
         if !stop_containers && !self.restart_grace.is_zero() {
             let _ = tokio::time::timeout(ANNOUNCEMENT_PATIENCE, self.announce_restart()).await;
         }

@@ -43,6 +43,8 @@ pub struct Tools {
     pub localizer: Arc<Localizer>,
     pub chores: Chores,
     pub log_activity: broadcast::Sender<Activity>,
+    /// Takes the applications whose logs are complete. Its reader catches up by itself when it is full.
+    pub ended: mpsc::Sender<ApplicationId>,
     pub restart_grace: Duration,
 }
 
@@ -210,10 +212,22 @@ impl Driver {
     fn take_exit(&mut self, news: News) {
         self.sweep(&news);
         if let Some(exit) = news.exit {
+            self.log_exit(&exit);
             if let Some(container) = exit.container.filter(|_| news.published) {
                 self.handle(Event::Published(container.application_id()));
             }
             self.handle(Event::Exited(exit));
+        }
+    }
+
+    /// The diagnostics are left out: they quote the user's stderr.
+    fn log_exit(&self, exit: &Completion) {
+        let (container, status) = (exit.container.unwrap_or_default(), exit.exit_status);
+        let application = container.application_id();
+        if status == 0 || self.holdings.get(&container).is_some_and(|holdings| holdings.was_stopped) {
+            tracing::debug!(%application, %container, status, "container ended");
+        } else {
+            tracing::info!(%application, %container, status, "container failed");
         }
     }
 
@@ -244,7 +258,10 @@ impl Driver {
 
     fn hear_task(&mut self, finished: Finished) {
         match finished {
-            Finished::Removing(application) => self.handle(Event::Removed(application)),
+            Finished::Removing(application) => {
+                let _ = self.tools.ended.try_send(application);
+                self.handle(Event::Removed(application));
+            }
             Finished::Localizing(container, Ok(localized)) => {
                 if let Some(holdings) = self.holdings.get_mut(&container) {
                     let Localized { run, leases, gpus } = *localized;
@@ -258,6 +275,8 @@ impl Driver {
                 self.handle(Event::Localized(container, Ok(())));
             }
             Finished::Localizing(container, Err(error)) => {
+                let (application, cause) = (container.application_id(), format!("{error:#}"));
+                tracing::warn!(%application, %container, cause, "container not started");
                 self.check_disk(Occasion::NotLocalized(container, error))
             }
             Finished::Checking(health, occasion) => self.hear_check(health, occasion),
@@ -354,6 +373,7 @@ impl Driver {
             run.tenant.cgroup = Some(path_bytes(cgroups.place_for(container)));
             run.max_processes = cgroups.max_processes;
         }
+        tracing::debug!(application = %container.application_id(), %container, "container started");
         self.keeper.send(&Order { run: Some(run), ..Order::default() });
     }
 
@@ -395,6 +415,8 @@ async fn recover(
         tools.chores.spawn(move || strays.iter().try_for_each(|stray| cgroup::destroy(stray))).await??;
     }
     for tenant in &tenants {
+        let container = tenant.container;
+        tracing::info!(application = %container.application_id(), %container, "container adopted");
         let leases =
             tenant.cached.iter().filter_map(|entry| tools.localizer.cache.lease_again(entry)).collect();
         let gpus = tools.localizer.gpus.lease_again(&tenant.gpus);

@@ -6,6 +6,7 @@
 
 mod account;
 mod admission;
+mod certificate;
 mod cgroup;
 mod chores;
 mod clock;
@@ -20,6 +21,7 @@ mod layout;
 pub mod lifecycle;
 mod link;
 mod localize;
+mod log_courier;
 mod logs;
 mod machine;
 mod ports;

@@ -120,11 +120,15 @@ impl NodeAccess {
 pub fn server(certificate: &str, private_key: &str) -> Result<Server, tonic::transport::Error> {
     install_cryptography();
     let tls = ServerTlsConfig::new().identity(Identity::from_pem(certificate, private_key));
-    Ok(Server::builder()
-        .tls_config(tls.timeout(CONNECT_TIMEOUT))?
+    server_behind_acceptor().tls_config(tls.timeout(CONNECT_TIMEOUT))
+}
+
+/// A server for the connections that an [`Acceptor`](crate::acceptor::Acceptor) has secured.
+pub fn server_behind_acceptor() -> Server {
+    Server::builder()
         .initial_stream_window_size(UPLOAD_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
-        .max_frame_size(FRAME_SIZE))
+        .max_frame_size(FRAME_SIZE)
 }
 
 /// Listens at `address` (`host:port`), for `serve_with_incoming`. Also returns the address that was bound.

@@ -1,6 +1,7 @@
 //! The contract between ryarn's parts: messages and services, ids, resources, tokens and channel set-up.
 //! It holds no policy. The `.proto` files beside this crate's source describe each call.
 
+pub mod acceptor;
 pub mod certificates;
 pub mod channel;
 pub mod config;
@@ -10,6 +11,7 @@ pub mod folders;
 pub mod hash;
 mod ids;
 pub mod introspection;
+pub mod join_token;
 mod platform;
 mod resources;
 pub mod token;
@@ -19,6 +21,7 @@ mod generated {
     tonic::include_proto!("ryarn.v1");
 }
 
+pub use certificates::ServerIdentity;
 pub use generated::*;
 pub use ids::InvalidId;
 pub use resources::{format_mib, parse_size};

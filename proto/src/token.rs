@@ -82,6 +82,11 @@ impl Key {
         self.sign_claims(Claims { generation, ..claims(Purpose::User(name), RESOURCEMANAGER, USER_LIFETIME) })
     }
 
+    /// Makes, with the root key, the token with which a node of the given generation joins.
+    pub fn sign_for_recruit(&self, name: String, generation: u64, lifetime: Duration) -> String {
+        self.sign_claims(Claims { generation, ..claims(Purpose::Recruit(name), RESOURCEMANAGER, lifetime) })
+    }
+
     fn sign_claims(&self, claims: Claims) -> String {
         let claims = claims.encode_to_vec();
         let mut token = String::with_capacity(2 * claims.len() + 48);

@@ -1,8 +1,9 @@
 //! What only the cluster's owner may do: issue and revoke credentials, and drain nodes.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
-use ryarn_proto::{AddNodeRequest, Node, NodeCredential, NodeState, User};
+use ryarn_proto::{Node, NodeCredential, NodeState, User};
 use tokio_stream::Stream;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
@@ -86,16 +87,33 @@ impl Handle {
         .await
     }
 
-    /// Makes the secrets of a new node.
-    pub fn add_node(&self, caller: &Caller, node: &AddNodeRequest) -> Result<NodeCredential, Status> {
+    /// Issues the token with which one machine can join under this name.
+    pub async fn add_node(&self, caller: &Caller, name: String) -> Result<String, Status> {
         self.require_owner(caller)?;
-        check_node_name(&node.name)?;
-        // Such a host in its certificate would let the node pose as another daemon.
-        let is_role = node.host.to_ascii_lowercase().trim_end_matches('.').ends_with(".ryarn");
-        ensure(!is_role && (1..=253).contains(&node.host.len()), "host", || {
-            "must be the name or address of the node's machine".into()
-        })?;
-        self.credentials.node_credential(&node.name, &node.host)
+        check_node_name(&name)?;
+        let token = self.credentials.join_token(name.clone())?;
+        let known = self.call(move |driver| Ok(driver.cluster.node(&name))).await?;
+        if known.is_some_and(|node| node.state() == NodeState::Running) {
+            let name = token.node;
+            return Err(Status::already_exists(format!(
+                "node {name} is running; stop it, or choose another name"
+            )));
+        }
+        Ok(token.to_string())
+    }
+
+    /// Spends the caller's token, which has come from `peer`, and hands over the node's key.
+    pub async fn join(&self, caller: &Caller, peer: Option<IpAddr>) -> Result<NodeCredential, Status> {
+        let (name, generation) = caller.recruit()?;
+        self.change_standing(Event::Join(name.clone(), generation), Holder::Node(name.clone())).await?;
+        let credentials = &self.credentials;
+        // A machine that calls itself is reached as its ResourceManager is.
+        let peer = peer.map(|peer| peer.to_canonical()).filter(|peer| !peer.is_loopback());
+        Ok(NodeCredential {
+            node_key: credentials.root_key.for_node(&name).to_text(),
+            ca_certificate: credentials.ca_certificate.clone(),
+            host: peer.map_or_else(|| credentials.host.clone(), |peer| peer.to_string()),
+        })
     }
 
     /// Shuts a node out for good, and gives up its containers.

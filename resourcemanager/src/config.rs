@@ -4,10 +4,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
-use ryarn_proto::config::ConfigError;
+use ryarn_proto::config::{ConfigError, duration};
+use ryarn_storage::Storage;
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::Settings;
+use crate::collected_logs::Collection;
 use crate::queues::Queues;
 
 /// The ResourceManager's settings. `..Config::default()` leaves the optional ones unset.
@@ -24,12 +26,8 @@ pub struct Config {
     pub state_dir: PathBuf,
     /// The cluster's certificate authority, in PEM.
     pub ca_certificate: PathBuf,
-    /// The authority's key, in PEM, for the certificates of new nodes.
+    /// The authority's key, in PEM, which signs the daemons' certificates.
     pub ca_key: PathBuf,
-    /// The ResourceManager's certificate, in PEM.
-    pub certificate: PathBuf,
-    /// The certificate's key, in PEM.
-    pub private_key: PathBuf,
     /// The key that signs users' and masters' tokens, and from which the nodes' keys derive.
     pub root_key: PathBuf,
     /// How long a node may be silent before it is lost. It sends five heartbeats in that time. Default: `10s`.
@@ -38,6 +36,12 @@ pub struct Config {
     pub max_finished_applications: Option<usize>,
     /// How much each user's uploads may take. Default: `10g`.
     pub upload_quota: Option<String>,
+    /// How long a daemon's certificate is good. Default: `7days`.
+    pub certificate_lifetime: Option<String>,
+    /// A path or a storage URL to which containers' logs are copied from the nodes. Default: none are.
+    pub collect_logs_to: Option<String>,
+    /// How long collected logs are kept. Default: `30days`.
+    pub log_retention: Option<String>,
     /// The `queues.toml` beside the configuration file, which need not exist.
     #[serde(skip)]
     pub queue_file: Option<PathBuf>,
@@ -47,9 +51,14 @@ impl Config {
     /// Reads a configuration file. Relative paths in it start from the file's folder.
     pub fn load(path: &Path) -> Result<Self, ConfigError> {
         let mut config: Self = ryarn_proto::config::load(path)?;
-        let Self { state_dir, ca_certificate, ca_key, certificate, private_key, root_key, .. } = &mut config;
-        for written in [state_dir, ca_certificate, ca_key, certificate, private_key, root_key] {
+        let Self { state_dir, ca_certificate, ca_key, root_key, .. } = &mut config;
+        for written in [state_dir, ca_certificate, ca_key, root_key] {
             *written = path.parent().unwrap_or(path).join(&written);
+        }
+        if let Some(written) =
+            config.collect_logs_to.as_mut().filter(|it| !it.is_empty() && !it.contains(":/"))
+        {
+            *written = path.with_file_name("").join(&written).to_string_lossy().into();
         }
         config.queue_file = Some(path.with_file_name("queues.toml"));
         Ok(config)
@@ -74,6 +83,31 @@ impl Config {
             max_finished_applications,
             queues,
         })
+    }
+
+    pub(crate) fn certificate_lifetime(&self) -> anyhow::Result<Duration> {
+        let written = self.certificate_lifetime.as_deref().unwrap_or("7days");
+        humantime::parse_duration(written)
+            .ok()
+            .filter(|lifetime| {
+                (Duration::from_secs(3)..=Duration::from_secs(3650 * 86_400)).contains(lifetime)
+            })
+            .with_context(|| {
+                format!("`certificate_lifetime` is {written:?}; give a duration from 3s to 3650days")
+            })
+    }
+
+    pub(crate) fn log_retention(&self) -> anyhow::Result<Duration> {
+        duration("log_retention", self.log_retention.as_deref().unwrap_or("30days"))
+            .map_err(anyhow::Error::msg)
+    }
+
+    pub(crate) fn collection(&self) -> anyhow::Result<Option<Collection>> {
+        let retention = self.log_retention()?;
+        let Some(url) = &self.collect_logs_to else { return Ok(None) };
+        // The least buffers: logs are in no hurry.
+        let storage = Storage::from_environment([("", ""); 0]).within_memory(0);
+        Ok(Some(Collection::new(storage.locate(url).context("`collect_logs_to`")?, retention)))
     }
 
     pub(crate) fn upload_quota(&self) -> anyhow::Result<u64> {

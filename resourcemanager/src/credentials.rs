@@ -7,10 +7,11 @@ use std::time::Duration;
 use ryarn_proto::certificates::Authority;
 use ryarn_proto::config::ClientConfig;
 use ryarn_proto::container_env::MASTER_SECRET;
+use ryarn_proto::join_token::JoinToken;
 use ryarn_proto::token::{self, Key, Purpose, RESOURCEMANAGER};
 use ryarn_proto::{
     ApplicationClaim, ApplicationId, Assignment, AttemptId, ContainerClaim, Grant, NodeAccess, NodeAddress,
-    NodeCredential, Origin,
+    Origin,
 };
 use tonic::Status;
 
@@ -23,6 +24,7 @@ const APPLICATION_LIFETIME: Duration = Duration::from_secs(10 * 365 * 86_400);
 /// Grants lapse much sooner, by the ResourceManager's clock; this allows for a node's that is hours ahead.
 const GRANT_LIFETIME: Duration = Duration::from_secs(86_400);
 const LOGS_LIFETIME: Duration = Duration::from_secs(86_400);
+const JOIN_LIFETIME: Duration = Duration::from_secs(3600);
 
 /// Who makes a call.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -33,6 +35,8 @@ pub enum Caller {
     Node(String),
     /// The master of this attempt.
     Master(AttemptId),
+    /// A machine that is invited to be the named node, in this generation.
+    Recruit(String, u64),
 }
 
 fn wrong_token(needed: &str) -> Status {
@@ -50,6 +54,11 @@ impl Caller {
         Ok(name.clone())
     }
 
+    pub(crate) fn recruit(&self) -> Result<(String, u64), Status> {
+        let Self::Recruit(name, generation) = self else { return Err(wrong_token("a machine that joins")) };
+        Ok((name.clone(), *generation))
+    }
+
     pub(crate) fn master(&self) -> Result<AttemptId, Status> {
         let Self::Master(attempt) = self else { return Err(wrong_token("an application's master")) };
         Ok(*attempt)
@@ -59,6 +68,9 @@ impl Caller {
 pub struct Credentials {
     pub root_key: Key,
     pub authority: Authority,
+    pub certificate_lifetime: Duration,
+    /// The name by which others reach this machine.
+    pub host: String,
     /// Where masters find the ResourceManager.
     pub address: String,
     pub ca_certificate: String,
@@ -83,6 +95,7 @@ impl Credentials {
                 self.good_standing(&Holder::Node(name.clone())).map(|_| Caller::Node(name))
             }
             Purpose::Master(attempt) => Ok(Caller::Master(attempt)),
+            Purpose::Recruit(name) => Ok(Caller::Recruit(name, claimed.generation)),
             _ => Err(Status::unauthenticated("the token names no user, node or master")),
         }
     }
@@ -101,15 +114,15 @@ impl Credentials {
         Ok(self.root_key.sign_for_user(name, generation))
     }
 
-    pub fn node_credential(&self, name: &str, host: &str) -> Result<NodeCredential, Status> {
-        // Its certificate cannot be recalled, and would pass for the new node's.
-        self.good_standing(&Holder::Node(name.into())).map_err(|_| {
+    pub fn join_token(&self, node: String) -> Result<JoinToken, Status> {
+        // Its key derives from its name, so the old machine's would pass for the new one's.
+        let standing = self.good_standing(&Holder::Node(node.clone())).map_err(|_| {
             Status::failed_precondition(format!(
-                "node {name} was revoked, and its name with it; choose another"
+                "node {node} was revoked, and its name with it; choose another"
             ))
         })?;
-        (self.authority.node_credential(&self.root_key, name, host))
-            .map_err(|cause| Status::invalid_argument(format!("cannot certify {host:?}: {cause}")))
+        let bearer = self.root_key.sign_for_recruit(node.clone(), standing.generation, JOIN_LIFETIME);
+        Ok(JoinToken { node, bearer, authority: self.authority.public_key() })
     }
 
     pub fn master_token(&self, attempt: AttemptId) -> String {

@@ -22,7 +22,7 @@ use crate::credentials::Credentials;
 use crate::driver::{self, Driver};
 use crate::store::Store;
 use crate::uploads::Uploads;
-use crate::{Config, Handle, grpc};
+use crate::{Config, Handle, certification, grpc};
 
 const PRUNE_UPLOADS_EVERY: Duration = Duration::from_secs(600);
 const MAX_CALLS_PER_CONNECTION: u32 = 1024;
@@ -66,11 +66,7 @@ impl ResourceManager {
         let ca_certificate = read("ca_certificate", &config.ca_certificate)?;
         let authority = Authority::from_pem(&read("ca_key", &config.ca_key)?)
             .with_context(|| format!("`ca_key`, {}, is not a key in PEM", config.ca_key.display()))?;
-        let server = channel::server(
-            &read("certificate", &config.certificate)?,
-            &read("private_key", &config.private_key)?,
-        )
-        .context("`certificate` and `private_key` are not a certificate and its key, in PEM")?;
+        let (certificate_lifetime, collection) = (config.certificate_lifetime()?, config.collection()?);
 
         let state = &config.state_dir;
         let unusable = || format!("cannot use `state_dir`, {}", state.display());
@@ -95,6 +91,8 @@ impl ResourceManager {
         let credentials = Arc::new(Credentials {
             root_key,
             authority,
+            certificate_lifetime,
+            host: config.host.clone(),
             address,
             ca_certificate,
             standings: snapshot.standings.clone().into(),
@@ -106,9 +104,11 @@ impl ResourceManager {
             uploads,
             owner: config.owner.as_str().into(),
             queue_file: Arc::new(queue_file),
+            collection: collection.map(Arc::new),
         };
+        let (acceptor, renewals) = certification::own_acceptor(credentials.clone())?;
 
-        let serving = server
+        let serving = channel::server_behind_acceptor()
             // Masters send no heartbeats. Pings find one that is frozen, or whose machine has vanished.
             .http2_keepalive_interval(Some(channel::PING_AFTER))
             .http2_keepalive_timeout(Some(channel::PING_TIMEOUT))
@@ -116,11 +116,15 @@ impl ResourceManager {
             .initial_connection_window_size(CONNECTION_WINDOW)
             .add_routes(grpc::routes(&handle)?)
             // Only a server with a shutdown signal closes its connections when it is dropped.
-            .serve_with_incoming_shutdown(incoming, std::future::pending());
+            .serve_with_incoming_shutdown(acceptor.secure(incoming), std::future::pending());
         let mut tasks = JoinSet::new();
         tasks.spawn(Driver::new(settings, snapshot, store, credentials).run(calls));
         tasks.spawn(async { serving.await.context("the ResourceManager can no longer accept connections") });
         tasks.spawn(prune_uploads(handle.clone()));
+        tasks.spawn(renewals);
+        if let Some(collection) = &handle.collection {
+            tasks.spawn(collection.clone().prune_for_ever());
+        }
         Ok(Self { handle, tasks })
     }
 

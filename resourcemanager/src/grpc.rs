@@ -6,11 +6,12 @@ use ryarn_proto::client_service_server::{self, ClientService, ClientServiceServe
 use ryarn_proto::master_service_server::{self, MasterService, MasterServiceServer};
 use ryarn_proto::node_service_server::{self, NodeService, NodeServiceServer};
 use ryarn_proto::{
-    AddNodeRequest, Application, ApplicationId, Chunk, DownloadRequest, DrainRequest, Empty, FromMaster,
-    FromNode, ListApplicationsRequest, ListApplicationsResponse, ListNodesResponse, ListQueuesResponse,
-    ListUsersResponse, LocateLogsResponse, MoveRequest, Name, NewApplicationRequest, NewApplicationResponse,
-    Node, NodeCredential, Outcome, Submission, SubmitResponse, ToMaster, ToNode, UploadResponse,
-    UserCredential, channel, introspection,
+    Application, ApplicationId, CertifyRequest, Chunk, DownloadRequest, DrainRequest, Empty, FromMaster,
+    FromNode, Invitation, ListApplicationsRequest, ListApplicationsResponse, ListCollectedLogsResponse,
+    ListNodesResponse, ListQueuesResponse, ListUsersResponse, LocateLogsResponse, LogChunk, LogDelivery,
+    MoveRequest, Name, NewApplicationRequest, NewApplicationResponse, Node, NodeCertificate, NodeCredential,
+    Outcome, ReadCollectedLogsRequest, Submission, SubmitResponse, ToMaster, ToNode, UploadResponse,
+    UserCredential, channel, introspection, required,
 };
 use tokio_stream::StreamExt;
 use tokio_stream::wrappers::{ReceiverStream, WatchStream};
@@ -69,6 +70,7 @@ fn done((): ()) -> Response<Empty> {
 impl ClientService for Handle {
     type WatchStream = BoxStream<Application>;
     type DrainStream = BoxStream<Node>;
+    type ReadCollectedLogsStream = Outgoing<LogChunk>;
 
     async fn new_application(
         &self,
@@ -116,6 +118,22 @@ impl ClientService for Handle {
         Ok(Response::new(LocateLogsResponse { nodes: self.locate_logs(&caller, id).await? }))
     }
 
+    async fn list_collected_logs(
+        &self,
+        request: Request<ApplicationId>,
+    ) -> Answer<ListCollectedLogsResponse> {
+        let (caller, id) = open(request)?;
+        Ok(Response::new(ListCollectedLogsResponse { nodes: self.list_collected_logs(&caller, id).await? }))
+    }
+
+    async fn read_collected_logs(
+        &self,
+        request: Request<ReadCollectedLogsRequest>,
+    ) -> Answer<Self::ReadCollectedLogsStream> {
+        let (caller, ReadCollectedLogsRequest { id, node }) = open(request)?;
+        Ok(Response::new(self.read_collected_logs(&caller, required(id, "id")?, &node).await?.into()))
+    }
+
     async fn r#move(&self, request: Request<MoveRequest>) -> Answer<Empty> {
         let (caller, request) = open(request)?;
         self.move_application(&caller, request).await.map(done)
@@ -146,9 +164,9 @@ impl ClientService for Handle {
         Ok(Response::new(ListUsersResponse { users: self.list_users(&caller).await? }))
     }
 
-    async fn add_node(&self, request: Request<AddNodeRequest>) -> Answer<NodeCredential> {
+    async fn add_node(&self, request: Request<Name>) -> Answer<Invitation> {
         let (caller, node) = open(request)?;
-        self.add_node(&caller, &node).map(Response::new)
+        Ok(Response::new(Invitation { token: self.add_node(&caller, node.name).await? }))
     }
 
     async fn revoke_node(&self, request: Request<Name>) -> Answer<Empty> {
@@ -175,6 +193,22 @@ impl NodeService for Handle {
     async fn download(&self, request: Request<DownloadRequest>) -> Answer<Self::DownloadStream> {
         let (caller, request) = open(request)?;
         Ok(Response::new(self.download(&caller, request).await?.into()))
+    }
+
+    async fn join(&self, request: Request<Empty>) -> Answer<NodeCredential> {
+        let peer = request.remote_addr().map(|peer| peer.ip());
+        let (caller, _) = open(request)?;
+        self.join(&caller, peer).await.map(Response::new)
+    }
+
+    async fn certify(&self, request: Request<CertifyRequest>) -> Answer<NodeCertificate> {
+        let (caller, request) = open(request)?;
+        self.certify(&caller, request).map(Response::new)
+    }
+
+    async fn collect_logs(&self, request: Request<Streaming<LogDelivery>>) -> Answer<Empty> {
+        let (caller, incoming) = open(request)?;
+        self.collect_logs(&caller, incoming).await.map(done)
     }
 }
 

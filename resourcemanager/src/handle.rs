@@ -16,6 +16,7 @@ use tonic::Status;
 
 use crate::access::QueueFile;
 use crate::cluster::{Event, check_name};
+use crate::collected_logs::Collection;
 use crate::credentials::{Caller, Credentials};
 use crate::driver::{Call, Driver};
 use crate::links::Opened;
@@ -40,6 +41,7 @@ pub struct Handle {
     pub(crate) uploads: Arc<Uploads>,
     pub(crate) owner: Arc<str>,
     pub(crate) queue_file: Arc<QueueFile>,
+    pub(crate) collection: Option<Arc<Collection>>,
 }
 
 pub(crate) fn unknown(id: ApplicationId) -> Status {

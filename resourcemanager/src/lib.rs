@@ -6,8 +6,10 @@
 
 mod access;
 mod admin;
+mod certification;
 #[doc(hidden)]
 pub mod cluster;
+mod collected_logs;
 mod config;
 mod credentials;
 mod daemon;

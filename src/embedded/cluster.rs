@@ -14,13 +14,12 @@ use ryarn_proto::{ApplicationId, FinalStatus, ListApplicationsRequest, Node};
 use ryarn_resourcemanager::{Caller, Handle, Lifespan, ResourceManager};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::unix::pipe;
-use tracing::Level;
 
 use super::scratch;
 use crate::daemons::{self, NO_GRACE, StopSignals};
-use crate::failed;
 use crate::keys::Keys;
 use crate::layout::{self, CLIENT_FILE, LOOPBACK};
+use crate::{failed, logging};
 
 /// Runs the cluster until its lifeline ends, and leaves nothing but the logs of failed jobs.
 pub fn serve() -> Result<ExitCode, Error> {
@@ -29,7 +28,7 @@ pub fn serve() -> Result<ExitCode, Error> {
     // Otherwise `ps` would call it "exe".
     let _ = nix::sys::prctl::set_name(c"ryarn");
     let mut folder = None;
-    let outcome = daemons::host(Level::ERROR, async |signals| {
+    let outcome = daemons::host(logging::Options::ERRORS_ONLY, async |signals| {
         let folder = folder.insert(scratch::create().map_err(failed)?);
         tell_client(folder);
         run(folder, signals).await.context("the embedded cluster failed").map_err(failed)

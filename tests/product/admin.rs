@@ -4,6 +4,7 @@ use nix::sys::signal::Signal;
 
 use crate::cluster::{COUNTS, TEXT, detach};
 use crate::harness::{Finished, Process, Sandbox, wait_until};
+use crate::upkeep::invite;
 
 fn start_resourcemanager(sandbox: &Sandbox) -> Process {
     sandbox.spawn(&["resourcemanager", "--config", "../cluster/resourcemanager.toml"]).up()
@@ -29,7 +30,7 @@ fn a_revoked_credential_stays_dead_through_a_crash_and_a_new_one() {
         &["user", "add", "root"],
         &["user", "revoke", "ann"],
         &["user", "list"],
-        &["node", "add", "n", "n"],
+        &["node", "add", "n"],
         &["node", "revoke", "node-1"],
         &["node", "drain", "node-1"],
     ];
@@ -65,10 +66,12 @@ fn an_added_node_works_drains_and_is_shut_out_when_revoked() {
     let mut sandbox = Sandbox::new();
     sandbox.init(1);
     let _resourcemanager = start_resourcemanager(&sandbox);
-    sandbox.run(&["node", "add", "extra", "../cluster"]).succeeds();
-    sandbox.run(&["node", "add", "extra", "../cluster"]).exits(2).says("not overwritten");
-    sandbox.configure("extra", "restart_grace", "0s");
-    let node = sandbox.spawn(&["nodemanager", "--config", "../cluster/extra.toml"]).up();
+    let (address, token) = invite(&sandbox, "extra");
+    let node = sandbox.spawn(&["join", &address, &token, "--dir", "../extra"]).up();
+    // So that no container outlives a run of this test that fails.
+    drop(node);
+    sandbox.configure("../extra/node", "restart_grace", "0s");
+    let node = sandbox.spawn(&["nodemanager", "--config", "../extra/node.toml"]).up();
 
     sandbox.write_endless_input("endless");
     let id = detach(&sandbox, "endless", "never");
@@ -87,6 +90,6 @@ fn an_added_node_works_drains_and_is_shut_out_when_revoked() {
 
     sandbox.run(&["node", "revoke", "extra"]).succeeds();
     wait_until("the node to be refused", || node.stderr().contains("was revoked"));
-    sandbox.run(&["node", "add", "extra", "elsewhere"]).exits(2).says("choose another");
+    sandbox.run(&["node", "add", "extra"]).exits(2).says("choose another");
     sandbox.run(&["node", "drain", "nobody"]).exits(2).says("no node called");
 }

@@ -36,26 +36,38 @@ fn every_user_can_reach_a_nodes_state_and_none_the_resourcemanagers() {
 fn init_for_several_machines_names_the_host() {
     let sandbox = Sandbox::new();
     sandbox.run(&["init", "c", "--host", "head.example:80"]).exits(2).says("no port");
-    sandbox.run(&["init", "c", "--host", "head.example"]).succeeds();
+    sandbox.run(&["init", "c", "--host", "head.example", "--nodes", "1"]).succeeds();
     for file in ["c/client.toml", "c/node-1.toml"] {
         assert!(sandbox.read(file).contains("resourcemanager = \"head.example:8130\""), "{file}");
     }
 }
 
 #[test]
-fn an_unknown_key_or_a_bad_value_is_refused_by_name() {
+fn an_unknown_key_or_a_bad_value_is_refused_by_file_line_and_name() {
     let sandbox = Sandbox::new();
     sandbox.run(&["init", "c"]).succeeds();
-    let cases: [(&str, &str, &[&str]); 4] = [
-        ("c/resourcemanager.toml", "node_expirey", &["resourcemanager"]),
-        ("c/resourcemanager.toml", "node_expiry", &["resourcemanager"]),
-        ("c/node-1.toml", "memroy", &["nodemanager"]),
-        ("c/client.toml", "tokn", &["node", "list"]),
+    sandbox.write("c/queues.toml", "[[queue]]\nname = 'a'\n");
+    let manager: &[&str] = &["resourcemanager", "--config", "c/resourcemanager.toml"];
+    let node: &[&str] = &["nodemanager", "--config", "c/node-1.toml"];
+    let cases = [
+        ("c/resourcemanager.toml", "node_expirey", manager, "nearest valid key is `node_expiry`"),
+        ("c/resourcemanager.toml", "node_expiry", manager, "give a duration"),
+        ("c/resourcemanager.toml", "certificate_lifetime", manager, "give a duration"),
+        ("c/queues.toml", "garantee", manager, "nearest valid key is `guarantee`"),
+        ("c/node-1.toml", "memroy", node, "nearest valid key is `memory`"),
+        ("c/node-1.toml", "cache_size", node, "not a size"),
+        (
+            "c/client.toml",
+            "tokn",
+            &["node", "list", "--config", "c/client.toml"],
+            "nearest valid key is `token`",
+        ),
     ];
-    for (file, key, command) in cases {
+    for (file, key, command, remedy) in cases {
         let good = sandbox.read(file);
-        sandbox.write(file, format!("{key} = 'soon'\n{good}"));
-        sandbox.run(&[command, &["--config", file]].concat()).exits(2).says(file).says(key);
+        sandbox.write(file, format!("{good}{key} = 'soon'\n"));
+        let place = format!("{file}: line {}: ", good.lines().count() + 1);
+        sandbox.run(command).exits(2).says(&place).says(key).says(remedy);
         sandbox.write(file, good);
     }
     sandbox.run(&["up", "nowhere"]).exits(2).says("ryarn init nowhere");

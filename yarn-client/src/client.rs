@@ -128,14 +128,6 @@ impl Client {
         self.call(id, |mut service, id| async move { service.kill(id).await }).await.map(drop)
     }
 
-    /// Has the cluster make the secrets of a new node. Only its owner may.
-    pub async fn add_node(
-        &self,
-        node: ryarn_proto::AddNodeRequest,
-    ) -> Result<ryarn_proto::NodeCredential, Error> {
-        self.call(node, |mut service, node| async move { service.add_node(node).await }).await
-    }
-
     /// What the `client.toml` says.
     pub fn config(&self) -> &ClientConfig {
         &self.config

@@ -12,6 +12,7 @@ mod follow;
 mod interrupts;
 mod known_hashes;
 mod lines;
+mod log_sources;
 pub mod master;
 mod platform;
 mod progress;

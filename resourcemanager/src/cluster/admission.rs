@@ -127,7 +127,7 @@ impl Cluster {
         uploads.sort();
         uploads.dedup();
 
-        tracing::info!("accepted {id} ({:?}) from {user}", submission.name);
+        tracing::info!(application = %id, user, queue = submission.queue, name = submission.name, "application accepted");
         let submitted_at = self.unix_millis;
         let record =
             ApplicationRecord { submission, user, uploads, submitted_at, attempt: 1, ..Default::default() };

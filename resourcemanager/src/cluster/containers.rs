@@ -21,6 +21,13 @@ impl Cluster {
         let Container { node, role, .. } = &self.scheduler.containers()[&id];
         let (node, is_cleanup) = (*node, *role == Role::Cleanup);
         let grant = (*role == Role::Task).then(|| self.grant(id));
+        if grant.is_some() {
+            tracing::debug!(application = %id.application_id(), container = %id, node = %self.member(node).address.name, "container granted");
+        } else {
+            let (application, node) = (id.application_id(), &self.member(node).address.name);
+            let what = if is_cleanup { "clean-up" } else { "master" };
+            tracing::info!(%application, container = %id, %node, "{what} launched");
+        }
         let Some(application) = self.touch(id.application_id()) else { return };
         application.nodes.insert(node);
 
@@ -113,6 +120,7 @@ impl Cluster {
 
     /// Ends a container of which no completion will come, through no fault of its own.
     pub(super) fn container_lost(&mut self, id: ContainerId, exit_status: i32, diagnostics: String) {
+        tracing::info!(application = %id.application_id(), container = %id, cause = diagnostics, "container lost");
         self.container_ended(
             id,
             Completion { container: Some(id), exit_status, diagnostics, ..Completion::default() },

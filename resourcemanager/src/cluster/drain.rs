@@ -14,7 +14,7 @@ pub fn unknown_node(name: &str) -> Status {
 impl Cluster {
     pub(super) fn set_draining(&mut self, name: &str, draining: bool) -> Result<(), Status> {
         let &node = self.node_ids.get(name).ok_or_else(|| unknown_node(name))?;
-        tracing::info!("node {name} is {}", if draining { "being drained" } else { "no longer drained" });
+        tracing::info!(node = %name, "node {}", if draining { "being drained" } else { "no longer drained" });
         self.members[node.0 as usize].draining = draining;
         self.journal.nodes.insert(node);
         self.review_service(node);

@@ -160,7 +160,7 @@ impl Cluster {
         self.timers.cancel(Timer::GrantsUnused(id));
         self.live_in_order.remove(&id);
         let Some(application) = self.live.remove(&id) else { return };
-        tracing::info!("{id} has ended as {:?}", application.record.final_status());
+        tracing::info!(application = %id, status = ?application.record.final_status(), "application ended");
         self.admission.leave(id, &application.record.user);
         self.remember(id, application.record);
     }

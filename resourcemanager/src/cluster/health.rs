@@ -41,8 +41,8 @@ impl Cluster {
     pub(super) fn set_trouble(&mut self, node: NodeId, trouble: String) {
         let member = &mut self.members[node.0 as usize];
         match (member.trouble.is_empty(), trouble.is_empty()) {
-            (true, false) => tracing::warn!("node {} is unhealthy: {trouble}", member.address.name),
-            (false, true) => tracing::info!("node {} is healthy again", member.address.name),
+            (true, false) => tracing::warn!(node = %member.address.name, cause = trouble, "node unhealthy"),
+            (false, true) => tracing::info!(node = %member.address.name, "node healthy again"),
             _ => {}
         }
         member.trouble = cut_trouble(trouble);
@@ -65,7 +65,7 @@ impl Cluster {
         }
         let (name, presence) =
             (self.member(node).address.name.clone(), Presence::Restarting { grace_millis });
-        tracing::info!("node {name} is stopping, and has {} s to return", grace_millis / 1000);
+        tracing::info!(node = %name, seconds_to_return = grace_millis / 1000, "node stopping");
         self.cut_off(node, presence);
         self.await_word(node);
         self.journal.nodes.insert(node);

@@ -191,7 +191,7 @@ impl Cluster {
 
     /// Replaces the latest attempt's master, or fails the application if too many were `at_fault`.
     pub(super) fn master_ended(&mut self, id: ApplicationId, cause: &str, at_fault: bool) {
-        tracing::warn!("the master of {id} ended: {cause}");
+        tracing::warn!(application = %id, cause, "master ended");
         self.dismiss_master(id);
         let application = self.amend(id);
         let record = &mut application.record;

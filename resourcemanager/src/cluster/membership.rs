@@ -156,7 +156,7 @@ impl Cluster {
         let node = self.enrol(&registration, Presence::Connected);
         self.journal.nodes.insert(node);
         self.set_trouble(node, first.trouble.take().unwrap_or_default());
-        tracing::info!("node {name} registered with {}", self.scheduler.nodes[node].offer.capacity);
+        tracing::info!(node = %name, capacity = self.scheduler.nodes[node].offer.capacity.to_string(), "node registered");
         self.members[node.0 as usize].registrations += 1;
         let welcome = Welcome {
             registration_number: self.member(node).registrations,
@@ -317,7 +317,7 @@ impl Cluster {
     /// Counts the node as lost, with its containers and files.
     pub(super) fn give_up_node(&mut self, node: NodeId, why: &str) {
         let name = self.member(node).address.name.clone();
-        tracing::warn!("{why}, and is given up");
+        tracing::warn!(node = %name, cause = why, "node lost");
         self.timers.cancel(Timer::NodeSilent(node));
         self.cut_off(node, Presence::Lost);
         self.journal.nodes.insert(node);

@@ -96,6 +96,8 @@ pub enum Event {
     Drain(String, bool),
     /// The owner issues a credential to the named user.
     AddUser(String),
+    /// A machine redeems the token of this generation for the named node.
+    Join(String, u64),
     /// The owner revokes credentials.
     Revoke(Holder),
     /// The batch of the last [`Effect::Store`] is durable.
@@ -203,6 +205,7 @@ impl Cluster {
             Event::Unregister(attempt, outcome) => self.unregister(attempt, outcome)?,
             Event::Drain(name, draining) => self.set_draining(&name, draining)?,
             Event::AddUser(name) => self.add_user(name),
+            Event::Join(name, generation) => self.join(name, generation)?,
             Event::Revoke(holder) => self.revoke(holder)?,
             Event::Stored => self.stored(),
         }

@@ -97,7 +97,7 @@ impl fmt::Display for Holder {
 /// Which of a holder's credentials are good.
 #[derive(Clone, Copy, PartialEq, Message)]
 pub struct Standing {
-    /// Only a user's tokens of this generation are.
+    /// Only a user's tokens of this generation are, and a node's for joining.
     #[prost(uint64, tag = "1")]
     pub generation: u64,
     /// None are.

@@ -56,7 +56,7 @@ impl Cluster {
 
     /// What is shown of an application whose record is unreadable. The record itself is left as it is.
     fn stand_in(&self, id: ApplicationId, damage: &str) -> ApplicationRecord {
-        tracing::error!("{id} has failed, because its stored record is unreadable: {damage}");
+        tracing::error!(application = %id, cause = damage, "application failed: its stored record is unreadable");
         ApplicationRecord {
             submission: Submission { id: Some(id), ..Submission::default() },
             outcome: ApplicationState::Failed.into(),

@@ -6,7 +6,7 @@ use super::Cluster;
 use super::records::{Holder, Standing};
 
 impl Cluster {
-    /// Every user who was added, and every user or node that was revoked.
+    /// Every user who was added, and every node that has joined or was revoked.
     pub fn standings(&self) -> impl Iterator<Item = (&Holder, &Standing)> {
         self.standings.iter()
     }
@@ -34,6 +34,19 @@ impl Cluster {
         let user = Holder::User(name);
         let standing = Standing { revoked: false, ..self.standing(&user) };
         self.set_standing(user, standing);
+    }
+
+    pub(super) fn join(&mut self, name: String, generation: u64) -> Result<(), Status> {
+        let node = Holder::Node(name.clone());
+        self.refuse_if_revoked(&node)?;
+        if self.standing(&node).generation != generation {
+            return Err(Status::unauthenticated(format!(
+                "a machine has already joined with this token; get another with `ryarn node add {name}`"
+            )));
+        }
+        tracing::info!(node = %name, "node joined");
+        self.set_standing(node, Standing { generation: generation + 1, revoked: false });
+        Ok(())
     }
 
     pub(super) fn revoke(&mut self, holder: Holder) -> Result<(), Status> {

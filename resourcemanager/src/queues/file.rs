@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::time::Duration;
 
+use ryarn_proto::config;
 use serde::Deserialize;
 use toml::{Spanned, Value};
 
@@ -182,13 +183,8 @@ impl Written {
 impl Queues {
     /// Reads the text of a queue file. An error starts with the line.
     pub fn parse(text: &str) -> Result<Self, String> {
-        toml::from_str::<Written>(text)
-            .map_err(|cause| (cause.span().unwrap_or_default(), cause.message().to_owned()))
-            .and_then(|written| written.resolve())
-            .map_err(|(span, cause)| {
-                let before = text.get(..span.start).unwrap_or_default();
-                format!("line {}: {cause}", before.matches('\n').count() + 1)
-            })
+        let resolved = config::parse::<Written>(text)?.resolve();
+        resolved.map_err(|(span, cause)| format!("line {}: {cause}", config::line_at(text, span.start)))
     }
 
     /// Reads a queue file. An error names it.

@@ -64,7 +64,7 @@ impl Scheduler {
             let all = || self.containers.of(id).map(|(_, container)| container);
             assert_eq!((tenant.containers as usize, &tenant.allocated), (all().count(), &total(all())));
             assert_eq!(tenant.held, total(all().filter(|container| container.role == Role::Task)));
-            assert_eq!(tenant.places, tenant.asks.values().map(|ask| ask.demand.places()).sum());
+            assert_eq!(tenant.places, tenant.asks.values().map(|ask| ask.demand.places()).sum::<usize>());
             assert_eq!(tenant.place.is_some(), !tenant.asks.is_empty() && !tenant.is_full());
             if let Some((line, rank)) = tenant.place {
                 assert!(

@@ -191,7 +191,7 @@ impl Scheduler {
         keys.into_iter().all(|key| {
             let is_claimed = |it: &Self| {
                 it.claimed(id, key, |ground| ground != Ground::PassedOver)
-                    == it.tenants[&id].asks[&key].demand.count.into()
+                    == u64::from(it.tenants[&id].asks[&key].demand.count)
             };
             if !is_claimed(self) && self.tenants[&id].plan_after <= self.now {
                 let goal = self.goal(id, key, Ground::Guarantee, self.entitlement(id, key));

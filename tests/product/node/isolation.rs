@@ -107,7 +107,7 @@ fn a_container_sees_no_other_users_files_and_no_daemons_secret() {
 
     let mut bob = shared.master_of("bob");
     assert!(
-        ["root.secret", "node-1.key", "client.toml", ".stderr", "exits"]
+        ["root.secret", "node-1.secret", "client.toml", ".stderr", "exits"]
             .iter()
             .all(|name| paths.iter().any(|path| path.ends_with(name))),
         "{paths:?}"
@@ -241,6 +241,6 @@ fn a_root_node_refuses_folders_and_keys_that_users_could_tamper_with() {
     set_mode(&place.path().join("state"), 0o777);
     start().says("chmod go-w");
     set_mode(&place.path().join("state"), 0o755);
-    set_mode(&rig.sandbox.path("../cluster/keys/node-1.key"), 0o644);
+    set_mode(&rig.sandbox.path("../cluster/keys/node-1.secret"), 0o644);
     start().says("chmod 600");
 }

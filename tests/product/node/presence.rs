@@ -63,7 +63,7 @@ fn a_stream_to_a_frozen_peer_breaks_and_is_opened_again_at_no_loss() {
     wait_until("the node to give up its stream", || rig.node().stderr().contains("no stream"));
     rig.resourcemanager.signal(Signal::SIGCONT);
     wait_until("a second registration", || rig.node().stderr().matches("registered with").count() > 1);
-    assert!(is_alive(&pid) && !rig.resourcemanager.stderr().contains("is lost"));
+    assert!(is_alive(&pid) && !rig.resourcemanager.stderr().contains("node lost"));
     rig.end(master);
 }
 

@@ -27,8 +27,8 @@ pub enum Command {
     /// List, inspect, wait for, move or kill applications
     #[command(subcommand)]
     App(AppCommand),
-    /// The executable mounts these, beside one that writes a NodeManager's files.
-    #[command(skip)]
+    /// List, add, drain or revoke nodes
+    #[command(subcommand)]
     Node(NodeCommand),
     /// List or reload the queues
     #[command(subcommand)]

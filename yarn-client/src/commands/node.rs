@@ -6,6 +6,7 @@ use ryarn_proto::{DrainRequest, Name, Node, NodeState, format_mib};
 use serde_json::{Value, json};
 
 use super::{Format, resources_json, table};
+use crate::terminal::output;
 use crate::{Client, Error, note};
 
 /// A command about nodes.
@@ -13,6 +14,11 @@ use crate::{Client, Error, note};
 pub enum NodeCommand {
     /// List the nodes, with how much of each is in use
     List(Format),
+    /// Print the command with which one more machine joins; it works once, within an hour
+    Add {
+        /// The node's name, such as node-7
+        name: String,
+    },
     /// Grant nothing more on a node, and wait for its containers and for the files that it serves
     Drain {
         /// The node's name
@@ -34,11 +40,20 @@ pub enum NodeCommand {
 pub(super) async fn run(client: &Client, command: NodeCommand) -> Result<(), Error> {
     match command {
         NodeCommand::List(format) => list(client, format).await,
+        NodeCommand::Add { name } => add(client, name).await,
         NodeCommand::Drain { name, undo, format } => {
             drain(client, DrainRequest { node: name, undo }, format).await
         }
         NodeCommand::Revoke { name } => revoke(client, name).await,
     }
+}
+
+async fn add(client: &Client, name: String) -> Result<(), Error> {
+    let invitation =
+        client.call(Name { name }, |mut service, node| async move { service.add_node(node).await });
+    let token = invitation.await?.token;
+    note("On the new machine, run this as root within an hour:");
+    output(format!("ryarn join {} {token}\n", client.config.resourcemanager).as_bytes()).map(drop)
 }
 
 async fn revoke(client: &Client, name: String) -> Result<(), Error> {
