@@ -50,8 +50,8 @@ pub fn run(options: &Options) -> Result<ExitCode, Error> {
 fn prepare(dir: &Path, file: &Path) -> anyhow::Result<()> {
     ensure!(
         !file.exists(),
-        "{0} exists, and is not overwritten; start that node with `ryarn nodemanager --config {0}`, or remove \
-         the file to join anew",
+        "{0} exists, and is not overwritten; start that node with `ryarn nodemanager --config {0}`, or to \
+         join anew, stop it and remove the file",
         file.display()
     );
     let writable = keys::create_folder(dir).and_then(|()| Ok(tempfile::tempfile_in(dir)?));
