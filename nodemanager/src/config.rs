@@ -215,6 +215,10 @@ impl Config {
         Ok(count)
     }
 
+    pub(crate) fn serves_other_users(&self) -> bool {
+        self.serve_other_users.unwrap_or(false)
+    }
+
     pub(crate) fn rack(&self) -> &str {
         self.rack.as_deref().unwrap_or("/default-rack")
     }
@@ -256,6 +260,15 @@ fn duration(key: &str, written: &str) -> anyhow::Result<Duration> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_reference_has_the_real_keys_types_and_defaults() {
+        crate::reference::check("node.toml", |it: Config| {
+            let times = (it.log_retention().unwrap(), it.restart_grace().unwrap());
+            let amounts = (it.max_processes().unwrap(), it.cache_bytes().unwrap());
+            format!("{:?}", (times, amounts, it.rack(), it.serves_other_users()))
+        });
+    }
 
     #[test]
     fn relative_paths_start_from_the_file() {

@@ -75,7 +75,7 @@ impl NodeManager {
             anyhow!("cannot listen at {}: {cause}; free the port, or change `listen`", config.listen)
         })?;
 
-        let policy = Policy::new(config.serve_other_users.unwrap_or(false));
+        let policy = Policy::new(config.serves_other_users());
         if policy == Policy::OwnAccounts {
             check_private(&config.node_key)?;
         }

@@ -25,6 +25,9 @@ mod log_courier;
 mod logs;
 mod machine;
 mod ports;
+#[cfg(test)]
+#[path = "../../tests/reference/mod.rs"]
+mod reference;
 mod removal;
 mod scratch;
 mod service;

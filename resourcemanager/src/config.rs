@@ -115,3 +115,33 @@ impl Config {
             .map_err(|cause| anyhow!("`upload_quota`: {cause}"))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use ryarn_proto::config::ClientConfig;
+
+    use super::*;
+    use crate::reference::{check, keys_in_refusal};
+
+    #[test]
+    fn the_reference_has_the_real_keys_types_and_defaults() {
+        check("resourcemanager.toml", |it: Config| {
+            let core = it.settings(Queues::default()).unwrap();
+            let times =
+                (core.node_expiry_millis, it.certificate_lifetime().unwrap(), it.log_retention().unwrap());
+            format!("{:?}", (times, core.max_finished_applications, it.upload_quota().unwrap()))
+        });
+        check("client.toml", |it: ClientConfig| it.to_toml());
+    }
+
+    #[test]
+    fn the_page_on_queues_has_the_real_keys() {
+        let rows = include_str!("../../docs/queues.md").lines().filter_map(|line| line.strip_prefix("| `"));
+        let names = rows.filter_map(|row| row.split('`').next()).filter(|name| !name.starts_with("ryarn "));
+        let refusals = ["zzzz = 1", "[[queue]]\nzzzz = 1"].map(|text| Queues::parse(text).unwrap_err());
+        let real = BTreeSet::from_iter(refusals.iter().flat_map(|refusal| keys_in_refusal(refusal)));
+        assert_eq!(BTreeSet::from_iter(names.chain(["name", "queue"])), real);
+    }
+}

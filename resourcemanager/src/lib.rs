@@ -20,6 +20,9 @@ mod links;
 mod pacing;
 #[doc(hidden)]
 pub mod queues;
+#[cfg(test)]
+#[path = "../../tests/reference/mod.rs"]
+mod reference;
 #[doc(hidden)]
 pub mod scheduler;
 mod store;
