@@ -79,6 +79,7 @@ async fn be_master(mut waiting: Vec<String>) -> Result<()> {
         }
     }
     let status = if failure.is_some() { FinalStatus::Failed } else { FinalStatus::Succeeded };
-    let outcome = Outcome { status: status.into(), diagnostics: failure.unwrap_or_default(), report: None };
+    let outcome =
+        Outcome { status: status.into(), diagnostics: failure.unwrap_or_default(), ..Outcome::default() };
     Ok(master.unregister(outcome).await?)
 }

@@ -7,8 +7,9 @@ use std::process::ExitCode;
 use anyhow::Context;
 use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
 use ryarn_client::Error;
+use ryarn_hadoop_compat::rest;
 use ryarn_nodemanager::NodeManager;
-use ryarn_resourcemanager::{Lifespan, ResourceManager};
+use ryarn_resourcemanager::{Lifespan, ResourceManager, web};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::layout::{self, CLIENT_FILE, RESOURCEMANAGER_FILE};
@@ -46,7 +47,12 @@ pub fn host(
 
 fn start_resourcemanager(file: &Path) -> Result<ResourceManager, Error> {
     let config = ryarn_resourcemanager::Config::load(file).map_err(refused)?;
-    ResourceManager::start(&config, Lifespan::Durable).map_err(|cause| cannot_start(file, cause))
+    let start = || {
+        let resourcemanager = ResourceManager::start(&config, Lifespan::Durable)?;
+        web::serve(&config, resourcemanager.handle(), rest::routes(resourcemanager.handle()))?;
+        anyhow::Ok(resourcemanager)
+    };
+    start().map_err(|cause| cannot_start(file, cause))
 }
 
 async fn start_node(

@@ -18,6 +18,8 @@ use crate::layout::{
 
 /// With `--host`, the ResourceManager's port. Node N gets this plus N.
 pub const FIRST_PORT: u16 = 8130;
+/// With `--host`, the port of the pages, as in Hadoop.
+const WEB_PORT: u16 = 8088;
 const LEAST_NODE_MEMORY_MIB: u64 = 2048;
 
 #[derive(clap::Args)]
@@ -54,7 +56,7 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
     let nodes = options.nodes.unwrap_or(host.is_none().into());
     refuse_to_overwrite(dir)?;
     let (listen_host, ports) = match host {
-        None => (LOOPBACK, free_ports(usize::from(nodes) + 1)?),
+        None => (LOOPBACK, free_ports(usize::from(nodes) + 2)?),
         Some(host) => (any_address(host), (FIRST_PORT..=FIRST_PORT + nodes).collect()),
     };
     let share = host.is_none().then(|| share_of_this_machine(nodes)).transpose()?;
@@ -68,6 +70,8 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
     if options.dir.is_none() {
         resourcemanager.state_dir = Path::new(SYSTEM_STATE).join("resourcemanager");
     }
+    let web_port = ports.last().filter(|_| host.is_none()).unwrap_or(&WEB_PORT);
+    resourcemanager.web_listen = Some(format!("{LOOPBACK}:{web_port}"));
     let keys = Keys::create(dir, &resourcemanager)?;
     layout::create(&dir.join(RESOURCEMANAGER_FILE), &toml::to_string(&resourcemanager)?, Readers::Anyone)?;
     for number in 1..=nodes {

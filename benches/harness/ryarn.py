@@ -38,6 +38,9 @@ class Ryarn:
     def run(self, *args: Argument) -> Finished:
         return self._run("run", *args)
 
+    def command(self, *args: Argument, check: bool = True) -> Finished:
+        return self._run(*args, check=check)
+
     def sort(self, source: Path, output: Path) -> None:
         self.mr("sort", source, output)
 
@@ -48,11 +51,18 @@ class Ryarn:
         self.mr("terasort", source, output)
 
     @contextmanager
-    def cluster(self, nodes: int) -> Iterator["Ryarn"]:
-        """Yields a client of a new cluster whose nodes share this machine."""
-        with self._new_cluster(nodes) as (folder, client), self._daemon(folder, "up", folder) as up:
-            up.wait_until(lambda: client._running_nodes() == nodes)
-            yield client
+    def cluster(self, nodes: int, **settings: dict[str, object]) -> Iterator["Ryarn"]:
+        """Yields a client of a new cluster whose nodes share this machine.
+
+        `resourcemanager=` and `node=` change keys in those daemons' files.
+        """
+        with self._new_cluster(nodes) as (folder, client):
+            for kind, changes in settings.items():
+                for file in folder.glob(f"{kind}*.toml"):
+                    configure(file, changes)
+            with self._daemon(folder, "up", folder) as up:
+                up.wait_until(lambda: client._running_nodes() == nodes)
+                yield client
 
     @contextmanager
     def resourcemanager(self) -> Iterator[tuple[Path, "Ryarn", Daemon]]:
@@ -102,6 +112,13 @@ class Ryarn:
         if self.config:
             env["RYARN_CONFIG"] = str(self.config)
         return env
+
+
+def configure(file: Path, settings: dict[str, object]) -> None:
+    """Sets keys in a daemon's file."""
+    kept = [line for line in file.read_text().splitlines() if line.split(" ")[0] not in settings]
+    given = [f"{key} = {json.dumps(value)}" for key, value in settings.items()]
+    file.write_text("\n".join([*given, *kept, ""]))
 
 
 def build(*target: str) -> Path:

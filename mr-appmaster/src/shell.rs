@@ -52,7 +52,9 @@ pub(crate) async fn run() -> anyhow::Result<()> {
         Err(Stop::JobFailed(cause)) => (FinalStatus::Failed, cause),
         Err(Stop::Dismissed(error)) => return Err(error.into()),
     };
-    Ok(master.unregister(Outcome { status: status.into(), diagnostics, report }).await?)
+    Ok(master
+        .unregister(Outcome { status: status.into(), diagnostics, report, ..Outcome::default() })
+        .await?)
 }
 
 /// Runs the tasks and publishes their output, leaving the last word to the user in `report`. Without one, the
@@ -157,6 +159,7 @@ impl Shell<'_> {
                         self.master.release(container);
                     }
                     Effect::Report(report) => self.master.report(report),
+                    Effect::Mark(span) => self.master.mark(span),
                     Effect::Journal(entry) => self.journal.append(&entry),
                     Effect::Log(line) => tracing::warn!("{line}"),
                     Effect::End(end) => return end.map_err(Stop::JobFailed),

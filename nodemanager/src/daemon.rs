@@ -99,6 +99,7 @@ impl NodeManager {
             clock: Clock::new(),
             driver: inputs.clone(),
             owner: watch::Sender::default(),
+            trust: watch::Sender::default(),
             registration: watch::Sender::default(),
         };
         let log_activity = broadcast::Sender::new(QUEUE_LENGTH);
@@ -111,6 +112,9 @@ impl NodeManager {
             disks: disks.clone(),
             driver: inputs,
             owner: link.owner.subscribe(),
+            trust: link.trust.subscribe(),
+            capacity: link.description.capacity.clone().unwrap_or_default(),
+            fetched_bytes: Default::default(),
             registration: link.registration.subscribe(),
             log_activity: log_activity.downgrade(),
             shuffle: Shuffle::default(),

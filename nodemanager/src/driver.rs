@@ -18,7 +18,7 @@ use crate::gpus::GpuLease;
 use crate::keeper::client::{Keeper, inventory};
 use crate::keeper::protocol::{News, Order, Run, path_bytes};
 use crate::layout::Layout;
-use crate::lifecycle::{Effect, Event, Lifecycle, Presence, Refusal, Start, may_be_the_disks_fault};
+use crate::lifecycle::{Census, Effect, Event, Lifecycle, Presence, Refusal, Start, may_be_the_disks_fault};
 use crate::localize::{Lease, Localized, Localizer};
 use crate::logs::Activity;
 use crate::scratch::{Health, Lodging, Scratch};
@@ -33,6 +33,7 @@ pub enum Input {
     /// With the registration number of its grant.
     Start(Start, u64, oneshot::Sender<Result<(), Refusal>>),
     Presence(ApplicationId, oneshot::Sender<Presence>),
+    Census(oneshot::Sender<Census>),
 }
 
 /// What the driver works with.
@@ -188,6 +189,7 @@ impl Driver {
                 let _ = answer.send(self.core.start(start, registration_number, &mut self.effects));
                 self.carry_out_effects();
             }
+            Input::Census(answer) => drop(answer.send(self.core.census())),
             Input::Presence(application, answer) => drop(answer.send(self.core.presence(application))),
         }
     }

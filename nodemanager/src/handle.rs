@@ -1,11 +1,13 @@
 //! The node's one door for callers. Every operation takes the caller's identity, and is authorized here.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use ryarn_proto::token::{Key, Purpose};
+use ryarn_proto::token::{self, Key, Purpose};
 use ryarn_proto::{
-    ApplicationClaim, ApplicationId, Chunk, ContainerClaim, FileRange, Launch, LogChunk, required,
+    ApplicationClaim, ApplicationId, Chunk, ContainerClaim, FileRange, Launch, LogChunk, ReadLogsRequest,
+    Resources, Trust, required,
 };
 use tokio::sync::{broadcast, mpsc, oneshot, watch};
 use tokio_stream::wrappers::ReceiverStream;
@@ -34,6 +36,7 @@ pub type Pieces<T> = ReceiverStream<Result<T, Status>>;
 pub struct Caller {
     pub(crate) application: ApplicationId,
     pub(crate) user: String,
+    pub(crate) generation: u64,
 }
 
 /// What masters, tasks and clients may ask of a node.
@@ -46,6 +49,9 @@ pub struct Handle {
     pub(crate) accounts: Arc<Accounts>,
     pub(crate) driver: mpsc::Sender<Input>,
     pub(crate) owner: watch::Receiver<Option<String>>,
+    pub(crate) trust: watch::Receiver<Trust>,
+    pub(crate) capacity: Resources,
+    pub(crate) fetched_bytes: AtomicU64,
     pub(crate) registration: watch::Receiver<Option<(u64, u64)>>,
     pub(crate) log_activity: broadcast::WeakSender<Activity>,
     pub(crate) shuffle: Shuffle,
@@ -60,7 +66,9 @@ impl Handle {
                 "this is no application's token; use the one in `NodeAccess`",
             ));
         };
-        Ok(Caller { application: required(id, "application")?, user })
+        let generation = token::claimed(token).unwrap_or_default().generation;
+        self.refuse_if_revoked(&user, generation)?;
+        Ok(Caller { application: required(id, "application")?, user, generation })
     }
 
     /// Starts a container that was granted to the caller's application.
@@ -96,18 +104,23 @@ impl Handle {
         if ranges.len() > MAX_RANGES {
             return Err(Status::invalid_argument(format!("`ranges` has over {MAX_RANGES}; split the call")));
         }
-        if !wait_briefly(&self.owner, Option::is_some).await {
-            return Err(self.unregistered());
-        }
+        self.confirm(caller).await?;
         let account = self.accounts.find(&caller.user).await;
         let account = account.map_err(|error| Status::permission_denied(format!("{error:#}")))?;
+        let bytes = ranges.iter().map(|range| range.length).fold(0, u64::saturating_add);
+        self.fetched_bytes.fetch_add(bytes, Ordering::Relaxed);
         let folders = self.disks.iter().map(|disk| disk.shared(caller.application)).collect();
         Ok(self.shuffle.serve(folders, account, ranges))
     }
 
     /// Sends the logs of the caller's application, and with `follow` whatever is added until it finishes.
-    pub fn read_logs(self: &Arc<Self>, caller: &Caller, follow: bool) -> Pieces<LogChunk> {
-        logs::read(self.clone(), caller.application, follow)
+    pub async fn read_logs(
+        self: &Arc<Self>,
+        caller: &Caller,
+        request: ReadLogsRequest,
+    ) -> Result<Pieces<LogChunk>, Status> {
+        self.confirm(caller).await?;
+        Ok(logs::read(self.clone(), caller.application, request))
     }
 
     /// A TCP port that is free on this node, and was not handed out lately.
@@ -125,17 +138,28 @@ impl Handle {
         Status::unavailable(format!("the node {} is shutting down", self.name))
     }
 
+    /// Until its first welcome, the node cannot know who has been revoked.
+    async fn confirm(&self, caller: &Caller) -> Result<(), Status> {
+        if !wait_briefly(&self.owner, Option::is_some).await {
+            return Err(self.unregistered());
+        }
+        self.refuse_if_revoked(&caller.user, caller.generation)
+    }
+
     fn verify(&self, token: &str) -> Result<Purpose, Status> {
         Ok(self.key.verify_at(token, &self.name, self.clock.now())?)
     }
 
-    async fn ask<T>(&self, question: impl FnOnce(oneshot::Sender<T>) -> Input) -> Result<T, Status> {
+    pub(crate) async fn ask<T>(
+        &self,
+        question: impl FnOnce(oneshot::Sender<T>) -> Input,
+    ) -> Result<T, Status> {
         let (answer, answered) = oneshot::channel();
         self.driver.send(question(answer)).await.map_err(|_| self.shutting_down())?;
         answered.await.map_err(|_| self.shutting_down())
     }
 
-    fn unregistered(&self) -> Status {
+    pub(crate) fn unregistered(&self) -> Status {
         Status::unavailable(format!("the node {} cannot reach its ResourceManager; try again", self.name))
     }
 }

@@ -24,6 +24,7 @@ mod localize;
 mod log_courier;
 mod logs;
 mod machine;
+mod metrics;
 mod ports;
 #[cfg(test)]
 #[path = "../../tests/reference/mod.rs"]
@@ -32,6 +33,7 @@ mod removal;
 mod scratch;
 mod service;
 mod shuffle;
+mod trust;
 
 pub use config::{Config, Device, Devices};
 pub use daemon::NodeManager;

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use ryarn_proto::channel::{Channel, describe};
 use ryarn_proto::node_service_client::NodeServiceClient;
-use ryarn_proto::{Registration, Welcome};
+use ryarn_proto::{Registration, Trust, Welcome};
 use tokio::sync::{mpsc, watch};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
@@ -29,6 +29,8 @@ pub struct Link {
     pub driver: mpsc::Sender<Input>,
     /// The cluster's owner, from the first welcome on.
     pub owner: watch::Sender<Option<String>>,
+    /// Empty until the first welcome.
+    pub trust: watch::Sender<Trust>,
     /// The epoch and the registration number that the core has been told, while the stream lasts.
     pub registration: watch::Sender<Option<(u64, u64)>>,
 }
@@ -64,7 +66,10 @@ impl Link {
         self.tell(Input::Attach(self.description.clone(), reports)).await?;
         let mut client = self.resourcemanager.clone().max_decoding_message_size(MAX_MESSAGE_BYTES);
         let mut incoming = client.attach(ReceiverStream::new(outgoing)).await?.into_inner();
-        while let Some(orders) = incoming.message().await? {
+        while let Some(mut orders) = incoming.message().await? {
+            if let Some(trust) = orders.trust.take() {
+                self.trust.send_replace(trust);
+            }
             let welcome = orders.welcome.clone();
             if let Some(Welcome { owner, .. }) = &welcome {
                 self.clock.reset();

@@ -119,7 +119,8 @@ impl Courier {
         }
         let mut is_intact = true;
         let first = LogDelivery { application: Some(id), whole, ..LogDelivery::default() };
-        let chunks = logs::read(self.node.clone(), id, false).map(Some).chain(tokio_stream::once(None));
+        let chunks =
+            logs::read(self.node.clone(), id, Default::default()).map(Some).chain(tokio_stream::once(None));
         let rest = chunks.map(move |next| match next {
             Some(chunk) => {
                 is_intact &= chunk.is_ok();

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use ryarn_proto::{ApplicationId, ContainerId, LogChunk};
+use ryarn_proto::{ApplicationId, ContainerId, LogChunk, ReadLogsRequest};
 use ryarn_storage::failed_to;
 use tokio::sync::{broadcast, mpsc};
 use tokio::task::spawn_blocking;
@@ -26,6 +26,8 @@ use crate::removal::remove_tree;
 pub const STREAMS: [&str; 2] = ["stdout", "stderr"];
 
 const CHUNK_BYTES: u64 = 256 << 10;
+/// How many of the first logs a tail shows, and how many of the last.
+const TAILED_LOGS: usize = 32;
 /// How many logs one trip to a blocking thread may read.
 const LOGS_PER_TRIP: usize = 128;
 /// How long a follower waits for an application that the node has not heard of: longer than a grant may go
@@ -41,9 +43,11 @@ pub enum Activity {
 }
 
 /// Streams an application's logs.
-pub fn read(node: Arc<Handle>, application: ApplicationId, follow: bool) -> Pieces<LogChunk> {
+pub fn read(node: Arc<Handle>, application: ApplicationId, request: ReadLogsRequest) -> Pieces<LogChunk> {
+    let ReadLogsRequest { follow, container, tail_bytes } = request;
     let (sender, receiver) = mpsc::channel(1);
-    let mut reader = Reader { node, application, sent: HashMap::new(), sender: sender.clone() };
+    let mut reader =
+        Reader { node, application, container, tail_bytes, sent: HashMap::new(), sender: sender.clone() };
     tokio::spawn(async move {
         let reading = async { if follow { reader.follow().await } else { reader.send_all().await } };
         tokio::select! {
@@ -62,6 +66,8 @@ type Log = (ContainerId, usize);
 struct Reader {
     node: Arc<Handle>,
     application: ApplicationId,
+    container: Option<ContainerId>,
+    tail_bytes: u64,
     /// How much has been sent of each log that has anything.
     sent: HashMap<Log, u64>,
     sender: mpsc::Sender<Result<LogChunk, Status>>,
@@ -132,7 +138,31 @@ impl Reader {
             let (container, stream) = name.split_once('.')?;
             Some((container.parse().ok()?, STREAMS.iter().position(|&known| known == stream)?))
         };
-        spawn_blocking(move || Ok(names_in(&folder)?.iter().filter_map(parse).collect())).await?
+        let list = move || io::Result::Ok(names_in(&folder)?.iter().filter_map(parse).collect());
+        let mut logs: BTreeSet<Log> = spawn_blocking(list).await??;
+        logs.retain(|log| self.wants(log));
+        if self.tail_bytes > 0 {
+            let (middle, mut places) = (TAILED_LOGS..logs.len().saturating_sub(TAILED_LOGS), 0..);
+            logs.retain(|log| {
+                places.next().is_some_and(|at| !middle.contains(&at)) || self.sent.contains_key(log)
+            });
+        }
+        Ok(logs)
+    }
+
+    fn wants(&self, log: &Log) -> bool {
+        self.container.is_none_or(|only| only == log.0)
+    }
+
+    /// Counts all but the tail as sent, of each log that is new to this reader.
+    async fn skip_to_tails(&mut self, logs: &VecDeque<Log>) -> io::Result<()> {
+        let new = logs.iter().filter(|log| !self.sent.contains_key(log));
+        let paths = Vec::from_iter(new.map(|&log| (log, self.node.layout.log(log.0, STREAMS[log.1]))));
+        let tail = self.tail_bytes;
+        let start =
+            move |(log, path): (Log, PathBuf)| Some((log, path.metadata().ok()?.len().saturating_sub(tail)));
+        self.sent.extend(spawn_blocking(move || Vec::from_iter(paths.into_iter().filter_map(start))).await?);
+        Ok(())
     }
 
     async fn send_all(&mut self) -> Result<(), Status> {
@@ -141,7 +171,10 @@ impl Reader {
 
     /// Sends each log up to its present end, one after another.
     async fn send_new(&mut self, logs: BTreeSet<Log>) -> Result<(), Status> {
-        let mut unread = VecDeque::from_iter(logs);
+        let mut unread = VecDeque::from_iter(logs.into_iter().filter(|log| self.wants(log)));
+        if self.tail_bytes > 0 {
+            self.skip_to_tails(&unread).await?;
+        }
         while !unread.is_empty() {
             let locate = |log: &Log| {
                 (self.node.layout.log(log.0, STREAMS[log.1]), self.sent.get(log).copied().unwrap_or(0))

@@ -36,8 +36,8 @@ impl ContainerService for Service {
         &self,
         request: Request<ReadLogsRequest>,
     ) -> Result<Response<Self::ReadLogsStream>, Status> {
-        let (caller, ReadLogsRequest { follow }) = open(request)?;
-        Ok(Response::new(self.0.read_logs(&caller, follow)))
+        let (caller, request) = open(request)?;
+        self.0.read_logs(&caller, request).await.map(Response::new)
     }
 
     async fn free_port(&self, request: Request<Empty>) -> Result<Response<Port>, Status> {

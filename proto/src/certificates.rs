@@ -7,6 +7,9 @@ use rcgen::{
     KeyUsagePurpose, PKCS_ECDSA_P256_SHA256, PublicKeyData, SignatureAlgorithm, date_time_ymd,
 };
 
+/// A name on every daemon's certificate, because Prometheus expects one name of all the targets of a job.
+const METRICS_NAME: &str = "metrics.ryarn";
+
 /// Why a key or a certificate could not be made or read.
 pub type Error = rcgen::Error;
 
@@ -24,6 +27,11 @@ impl ServerKey {
     /// Makes one. rcgen's default curve, P-384, makes each handshake several milliseconds longer.
     pub fn generate() -> Result<Self, Error> {
         KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).map(Self)
+    }
+
+    /// For a server's settings.
+    pub fn to_pem(&self) -> String {
+        self.0.serialize_pem()
     }
 
     /// The half that is certified.
@@ -113,7 +121,7 @@ impl Authority {
         host: Option<&str>,
         lifetime: Duration,
     ) -> Result<String, Error> {
-        let names = [role].into_iter().chain(host).map(String::from);
+        let names = [role, METRICS_NAME].into_iter().chain(host).map(String::from);
         let mut subject = CertificateParams::new(Vec::from_iter(names))?;
         subject.not_after =
             date_time_ymd(1970, 1, 1) + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default() + lifetime;

@@ -3,6 +3,7 @@
 use std::net::{SocketAddr, TcpListener};
 use std::time::Duration;
 
+use tonic::codegen::http::{HeaderMap, StatusCode};
 use tonic::metadata::{AsciiMetadataValue, MetadataMap};
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
@@ -141,13 +142,32 @@ pub fn listen(address: &str) -> std::io::Result<(TcpIncoming, SocketAddr)> {
     Ok((incoming.with_nodelay(Some(true)).with_keepalive(Some(PING_AFTER)), bound))
 }
 
+/// The token of any HTTP request, not yet verified.
+pub fn http_token(headers: &HeaderMap) -> Result<&str, Status> {
+    let parts = headers.get("authorization").and_then(|value| value.to_str().ok()?.split_once(' '));
+    let token =
+        parts.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("Bearer")).map(|(_, token)| token.trim());
+    token
+        .ok_or_else(|| Status::unauthenticated("the call has no token; send `authorization: Bearer <token>`"))
+}
+
+/// What a refusal is in plain HTTP.
+pub fn http_status(status: &Status) -> StatusCode {
+    match status.code() {
+        Code::Unauthenticated => StatusCode::UNAUTHORIZED,
+        Code::PermissionDenied => StatusCode::FORBIDDEN,
+        Code::NotFound => StatusCode::NOT_FOUND,
+        Code::InvalidArgument | Code::FailedPrecondition | Code::AlreadyExists => StatusCode::BAD_REQUEST,
+        Code::ResourceExhausted => StatusCode::TOO_MANY_REQUESTS,
+        Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+        _ => StatusCode::INTERNAL_SERVER_ERROR,
+    }
+}
+
 /// Checks a call's protocol version, and returns its token, not yet verified.
 pub fn bearer_token(metadata: &MetadataMap) -> Result<&str, Status> {
-    let text = |key| metadata.get(key).and_then(|value| value.to_str().ok());
-    let token = text("authorization").and_then(|value| value.strip_prefix("Bearer ")).ok_or_else(|| {
-        Status::unauthenticated("the call has no token; send `authorization: Bearer <token>`")
-    })?;
-    match text(PROTOCOL_KEY) {
+    let token = http_token(metadata.as_ref())?;
+    match metadata.get(PROTOCOL_KEY).and_then(|value| value.to_str().ok()) {
         Some(PROTOCOL_VERSION) => Ok(token),
         // Not UNIMPLEMENTED, which tools report as a missing service.
         other => Err(Status::invalid_argument(format!(

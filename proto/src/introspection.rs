@@ -4,7 +4,8 @@ use tonic::service::interceptor::InterceptedService;
 use tonic::service::{Interceptor, Routes};
 use tonic_reflection::server::{Builder, Error};
 
-const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+/// Every message and service of the protocol, as a `FileDescriptorSet`.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
 /// Adds both to a daemon's `routes`, which serve the named `services`. Health is open to anyone, and says
 /// SERVING for as long as the daemon answers. Reflection is for those whom `guard` lets in.

@@ -12,6 +12,8 @@ pub mod hash;
 mod ids;
 pub mod introspection;
 pub mod join_token;
+pub mod metrics;
+mod names;
 mod platform;
 mod resources;
 pub mod token;

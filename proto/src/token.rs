@@ -13,8 +13,10 @@ pub use crate::claims::Purpose;
 
 /// The audience of tokens that are shown to the ResourceManager.
 pub const RESOURCEMANAGER: &str = "resourcemanager";
+/// The audience of tokens with which a daemon's metrics are read.
+pub const METRICS: &str = "metrics";
 /// Users' tokens end by revocation.
-const USER_LIFETIME: Duration = Duration::from_secs(10 * 365 * 86_400);
+pub const USER_LIFETIME: Duration = Duration::from_secs(10 * 365 * 86_400);
 
 /// Why a token is refused.
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -67,8 +69,17 @@ impl Key {
 
     /// Derives, from the root key, the key that is good for one node alone.
     pub fn for_node(&self, name: &str) -> Self {
-        // No encoded `Claims` starts with a zero byte, so a signature is never a node's key.
-        let tag = hmac::sign(&self.hmac, &[b"\0node ", name.as_bytes()].concat());
+        self.derive(&format!("node {name}"))
+    }
+
+    /// Derives, from the root key, the key that signs the tokens for [`METRICS`].
+    pub fn for_metrics(&self) -> Self {
+        self.derive(METRICS)
+    }
+
+    fn derive(&self, label: &str) -> Self {
+        // No encoded `Claims` starts with a zero byte, so a signature is never a derived key.
+        let tag = hmac::sign(&self.hmac, &[b"\0", label.as_bytes()].concat());
         Self::new(std::array::from_fn(|index| tag.as_ref()[index]))
     }
 
@@ -79,7 +90,18 @@ impl Key {
 
     /// Makes, with the root key, a user's token of the given generation.
     pub fn sign_for_user(&self, name: String, generation: u64) -> String {
-        self.sign_claims(Claims { generation, ..claims(Purpose::User(name), RESOURCEMANAGER, USER_LIFETIME) })
+        self.sign_revocable(Purpose::User(name), RESOURCEMANAGER, USER_LIFETIME, generation)
+    }
+
+    /// As [`Key::sign`], for a token that lapses when its user is revoked in this `generation`.
+    pub fn sign_revocable(
+        &self,
+        purpose: Purpose,
+        audience: &str,
+        lifetime: Duration,
+        generation: u64,
+    ) -> String {
+        self.sign_claims(Claims { generation, ..claims(purpose, audience, lifetime) })
     }
 
     /// Makes, with the root key, the token with which a node of the given generation joins.

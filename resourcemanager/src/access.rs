@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use nix::unistd::{Group, User, getgrouplist};
-use ryarn_proto::{ApplicationId, MoveRequest, Queue, required};
+use ryarn_proto::{Application, ApplicationId, MoveRequest, Queue, required};
 use tonic::Status;
 
 use crate::cluster::{ApplicationRecord, Cluster, Event};
@@ -46,8 +46,17 @@ fn groups_of(user: &str) -> nix::Result<Vec<String>> {
 
 impl Identity {
     /// The record of an unreadable application names no user, and holds nothing to hide.
-    pub(crate) fn may_see(&self, cluster: &Cluster, user: &str, queue: &str) -> bool {
+    fn may_see(&self, cluster: &Cluster, user: &str, queue: &str) -> bool {
         user == self.user || user.is_empty() || cluster.queues().is_admin(self, queue)
+    }
+
+    /// An application as this user's listings have it.
+    pub(crate) fn listed(&self, cluster: &Cluster, id: ApplicationId) -> Option<Application> {
+        let record = cluster.record(id)?;
+        match self.may_see(cluster, &record.user, &record.submission.queue) {
+            true => cluster.summary(id),
+            false => cluster.outline(id),
+        }
     }
 
     pub(crate) fn record<'a>(

@@ -42,6 +42,16 @@ pub struct Config {
     pub collect_logs_to: Option<String>,
     /// How long collected logs are kept. Default: `30days`.
     pub log_retention: Option<String>,
+    /// The `host:port` of the web pages and the REST API. Beyond loopback they use TLS. Default: any free
+    /// port on loopback.
+    pub web_listen: Option<String>,
+    /// The address by which people reach the pages, such as a proxy's. Default: from `web_listen` and `host`.
+    pub web_url: Option<String>,
+    /// A certificate for the pages that browsers trust, with its chain, in PEM. Default: one from the cluster's
+    /// authority.
+    pub web_certificate: Option<PathBuf>,
+    /// That certificate's key, in PEM.
+    pub web_private_key: Option<PathBuf>,
     /// The `queues.toml` beside the configuration file, which need not exist.
     #[serde(skip)]
     pub queue_file: Option<PathBuf>,
@@ -59,6 +69,9 @@ impl Config {
             config.collect_logs_to.as_mut().filter(|it| !it.is_empty() && !it.contains(":/"))
         {
             *written = path.with_file_name("").join(&written).to_string_lossy().into();
+        }
+        for written in config.web_certificate.iter_mut().chain(&mut config.web_private_key) {
+            *written = path.parent().unwrap_or(path).join(&written);
         }
         config.queue_file = Some(path.with_file_name("queues.toml"));
         Ok(config)

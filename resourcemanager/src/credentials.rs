@@ -11,7 +11,7 @@ use ryarn_proto::join_token::JoinToken;
 use ryarn_proto::token::{self, Key, Purpose, RESOURCEMANAGER};
 use ryarn_proto::{
     ApplicationClaim, ApplicationId, Assignment, AttemptId, ContainerClaim, Grant, NodeAccess, NodeAddress,
-    Origin,
+    Origin, Trust,
 };
 use tonic::Status;
 
@@ -86,11 +86,7 @@ impl Credentials {
             _ => self.root_key.verify(token, RESOURCEMANAGER)?,
         };
         match purpose {
-            Purpose::User(name) if !name.is_empty() => {
-                let user = Holder::User(name.clone());
-                let is_current = self.good_standing(&user)?.generation == claimed.generation;
-                is_current.then_some(Caller::User(name)).ok_or_else(|| user.refusal())
-            }
+            Purpose::User(name) if !name.is_empty() => self.admit(name, claimed.generation),
             Purpose::Node(name) => {
                 self.good_standing(&Holder::Node(name.clone())).map(|_| Caller::Node(name))
             }
@@ -98,6 +94,17 @@ impl Credentials {
             Purpose::Recruit(name) => Ok(Caller::Recruit(name, claimed.generation)),
             _ => Err(Status::unauthenticated("the token names no user, node or master")),
         }
+    }
+
+    /// Takes the word of a verified token, unless its user has been revoked since.
+    pub fn admit(&self, name: String, generation: u64) -> Result<Caller, Status> {
+        let is_current = self.generation(&name)? == generation;
+        if is_current { Ok(Caller::User(name)) } else { Err(Holder::User(name).refusal()) }
+    }
+
+    /// The generation of a user's good tokens. A revoked user has none.
+    pub fn generation(&self, user: &str) -> Result<u64, Status> {
+        Ok(self.good_standing(&Holder::User(user.into()))?.generation)
     }
 
     fn good_standing(&self, holder: &Holder) -> Result<Standing, Status> {
@@ -110,7 +117,7 @@ impl Credentials {
     }
 
     pub fn user_token(&self, name: String) -> Result<String, Status> {
-        let generation = self.good_standing(&Holder::User(name.clone()))?.generation;
+        let generation = self.generation(&name)?;
         Ok(self.root_key.sign_for_user(name, generation))
     }
 
@@ -148,7 +155,7 @@ impl Credentials {
             return;
         };
         let key = self.root_key.for_node(&node.name);
-        *token = key.sign(application_purpose(id.application_id(), user), &node.name, APPLICATION_LIFETIME);
+        *token = self.application_token(&key, node, id.application_id(), user, APPLICATION_LIFETIME);
         let claim = ContainerClaim {
             id: Some(id),
             user: user.into(),
@@ -159,13 +166,27 @@ impl Credentials {
         grant.container_token = key.sign(Purpose::Container(claim), &node.name, GRANT_LIFETIME);
     }
 
-    pub fn log_access(&self, node: NodeAddress, id: ApplicationId, user: &str) -> NodeAccess {
+    /// The token names the reader, so that it lapses with that user's others.
+    pub fn log_access(&self, node: NodeAddress, id: ApplicationId, reader: &str) -> NodeAccess {
         let token =
-            self.root_key.for_node(&node.name).sign(application_purpose(id, user), &node.name, LOGS_LIFETIME);
+            self.application_token(&self.root_key.for_node(&node.name), &node, id, reader, LOGS_LIFETIME);
         NodeAccess { node: Some(node), token }
     }
-}
 
-fn application_purpose(id: ApplicationId, user: &str) -> Purpose {
-    Purpose::Application(ApplicationClaim { id: Some(id), user: user.into() })
+    /// A revoked user's master may still be granted room, but gets no token that a node would take.
+    fn application_token(
+        &self,
+        key: &Key,
+        node: &NodeAddress,
+        id: ApplicationId,
+        user: &str,
+        lifetime: Duration,
+    ) -> String {
+        let purpose = Purpose::Application(ApplicationClaim { id: Some(id), user: user.into() });
+        key.sign_revocable(purpose, &node.name, lifetime, self.generation(user).unwrap_or(0))
+    }
+
+    pub fn complete_trust(&self, trust: &mut Trust) {
+        trust.metrics_key = self.root_key.for_metrics().to_text();
+    }
 }

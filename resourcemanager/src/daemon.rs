@@ -21,6 +21,7 @@ use crate::cluster::Snapshot;
 use crate::credentials::Credentials;
 use crate::driver::{self, Driver};
 use crate::store::Store;
+use crate::timelines::Timelines;
 use crate::uploads::Uploads;
 use crate::{Config, Handle, certification, grpc};
 
@@ -82,6 +83,9 @@ impl ResourceManager {
             }
         };
         let uploads = Arc::new(Uploads::open(state.join("uploads"), quota, lifespan).with_context(unusable)?);
+        let timelines = (lifespan == Lifespan::Durable)
+            .then(|| ryarn_storage::Location::local(state.join("timelines")))
+            .transpose()?;
 
         let (incoming, bound) = channel::listen(&config.listen).map_err(|cause| {
             anyhow!("cannot listen at {}: {cause}; free that port, or change `listen`", config.listen)
@@ -105,6 +109,8 @@ impl ResourceManager {
             owner: config.owner.as_str().into(),
             queue_file: Arc::new(queue_file),
             collection: collection.map(Arc::new),
+            sessions: Arc::default(),
+            timelines: Arc::new(Timelines::new(timelines)),
         };
         let (acceptor, renewals) = certification::own_acceptor(credentials.clone())?;
 

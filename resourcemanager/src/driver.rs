@@ -193,6 +193,7 @@ impl Driver {
             }
             Effect::ToNode(name, mut message) => {
                 message.starts.iter_mut().for_each(|start| self.credentials.sign_assignment(start));
+                message.trust.iter_mut().for_each(|trust| self.credentials.complete_trust(trust));
                 return (!self.nodes.send_or_hold(&name, message)).then_some(Event::NodeDetached(name));
             }
             Effect::ToMaster(attempt, mut message) => {

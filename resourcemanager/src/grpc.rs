@@ -10,8 +10,8 @@ use ryarn_proto::{
     FromNode, Invitation, ListApplicationsRequest, ListApplicationsResponse, ListCollectedLogsResponse,
     ListNodesResponse, ListQueuesResponse, ListUsersResponse, LocateLogsResponse, LogChunk, LogDelivery,
     MoveRequest, Name, NewApplicationRequest, NewApplicationResponse, Node, NodeCertificate, NodeCredential,
-    Outcome, ReadCollectedLogsRequest, Submission, SubmitResponse, ToMaster, ToNode, UploadResponse,
-    UserCredential, channel, introspection, required,
+    Outcome, ReadCollectedLogsRequest, SignInTicket, SpanBatch, Submission, SubmitResponse, ToMaster, ToNode,
+    UploadResponse, UserCredential, channel, introspection, required,
 };
 use tokio_stream::StreamExt;
 use tokio_stream::wrappers::{ReceiverStream, WatchStream};
@@ -21,7 +21,7 @@ use tonic::service::interceptor::InterceptedService;
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::throttle::{Allowances, Throttled};
-use crate::{Caller, Handle};
+use crate::{Caller, Handle, metrics};
 
 type Answer<T> = Result<Response<T>, Status>;
 type Outgoing<T> = ReceiverStream<Result<T, Status>>;
@@ -54,7 +54,11 @@ pub fn routes(handle: &Handle) -> anyhow::Result<Routes> {
         master_service_server::SERVICE_NAME,
         node_service_server::SERVICE_NAME,
     ];
-    Ok(introspection::add_to(routes, &names, authenticate)?)
+    let mut routes = introspection::add_to(routes, &names, authenticate)?;
+    // Prometheus speaks HTTP/2, so this port serves it too, as each node's does.
+    let router = routes.axum_router_mut();
+    *router = std::mem::take(router).merge(metrics::routes(handle));
+    Ok(routes)
 }
 
 fn open<T>(request: Request<T>) -> Result<(Caller, T), Status> {
@@ -144,6 +148,11 @@ impl ClientService for Handle {
         Ok(Response::new(ListQueuesResponse { queues: self.list_queues(&caller).await? }))
     }
 
+    async fn sign_in(&self, request: Request<Empty>) -> Answer<SignInTicket> {
+        let (caller, _) = open(request)?;
+        self.issue_ticket(&caller).map(Response::new)
+    }
+
     async fn reload_queues(&self, request: Request<Empty>) -> Answer<ListQueuesResponse> {
         let (caller, _) = open(request)?;
         Ok(Response::new(ListQueuesResponse { queues: self.reload_queues(&caller).await? }))
@@ -152,6 +161,11 @@ impl ClientService for Handle {
     async fn add_user(&self, request: Request<Name>) -> Answer<UserCredential> {
         let (caller, user) = open(request)?;
         Ok(Response::new(UserCredential { token: self.add_user(&caller, user.name).await? }))
+    }
+
+    async fn add_scraper(&self, request: Request<Name>) -> Answer<UserCredential> {
+        let (caller, user) = open(request)?;
+        Ok(Response::new(UserCredential { token: self.add_scraper(&caller, user.name).await? }))
     }
 
     async fn revoke_user(&self, request: Request<Name>) -> Answer<Empty> {
@@ -224,6 +238,11 @@ impl MasterService for Handle {
     async fn record_decision(&self, request: Request<Empty>) -> Answer<Empty> {
         let (caller, _) = open(request)?;
         self.record_decision(&caller).await.map(done)
+    }
+
+    async fn report_spans(&self, request: Request<SpanBatch>) -> Answer<Empty> {
+        let (caller, spans) = open(request)?;
+        self.report_spans(&caller, spans).await.map(done)
     }
 
     async fn unregister(&self, request: Request<Outcome>) -> Answer<Empty> {

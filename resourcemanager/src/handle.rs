@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use ryarn_proto::{
     Application, ApplicationId, ApplicationState, Chunk, DownloadRequest, FromMaster, FromNode,
     ListApplicationsRequest, ListApplicationsResponse, NewApplicationResponse, Node, NodeAccess, Outcome,
-    Report, Submission, SubmitResponse, ToMaster, ToNode,
+    Submission, SubmitResponse, ToMaster, ToNode,
 };
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_stream::{Stream, StreamExt};
@@ -20,10 +20,12 @@ use crate::collected_logs::Collection;
 use crate::credentials::{Caller, Credentials};
 use crate::driver::{Call, Driver};
 use crate::links::Opened;
+use crate::sessions::Sessions;
+use crate::timelines::Timelines;
 use crate::uploads::Uploads;
 
 /// With the longest diagnostics, a page still fits in one gRPC message.
-const PAGE: usize = 128;
+pub(crate) const PAGE: usize = 128;
 /// A peer whose message took the core this long rests for a multiple of that time. The core may merely have
 /// been paused, so the rest stays far below any expiry.
 const COSTLY: Duration = Duration::from_millis(1);
@@ -42,6 +44,8 @@ pub struct Handle {
     pub(crate) owner: Arc<str>,
     pub(crate) queue_file: Arc<QueueFile>,
     pub(crate) collection: Option<Arc<Collection>>,
+    pub(crate) sessions: Arc<Sessions>,
+    pub(crate) timelines: Arc<Timelines>,
 }
 
 pub(crate) fn unknown(id: ApplicationId) -> Status {
@@ -157,16 +161,8 @@ impl Handle {
             let is_wanted = |state| states.is_empty() || states.binary_search(&state).is_ok();
             let mut ids =
                 cluster.application_ids(request.after).filter(|&id| cluster.state(id).is_some_and(is_wanted));
-            let mut applications: Vec<_> =
-                ids.by_ref().take(PAGE).filter_map(|id| cluster.application(id)).collect();
-            for application in &mut applications {
-                let phases = application.report.take().map(|report| report.phases);
-                if viewer.may_see(cluster, &application.user, &application.queue) {
-                    application.report = phases.map(|phases| Report { phases, ..Report::default() });
-                } else {
-                    application.diagnostics.clear();
-                }
-            }
+            let applications: Vec<_> =
+                ids.by_ref().take(PAGE).filter_map(|id| viewer.listed(cluster, id)).collect();
             let next = ids.next().and_then(|_| applications.last()?.id);
             Ok(ListApplicationsResponse { applications, next })
         })
@@ -182,11 +178,12 @@ impl Handle {
     /// Leave to read an application's logs, on each node that has some.
     pub async fn locate_logs(&self, caller: &Caller, id: ApplicationId) -> Result<Vec<NodeAccess>, Status> {
         let viewer = self.identify(caller).await?;
+        let reader = viewer.user.clone();
         let find = move |Driver { cluster, .. }: &mut Driver| {
-            Ok((viewer.record(cluster, id)?.user.clone(), cluster.log_nodes(id)))
+            viewer.record(cluster, id).map(|_| cluster.log_nodes(id))
         };
-        let (user, nodes) = self.call(find).await?;
-        Ok(nodes.into_iter().map(|node| self.credentials.log_access(node, id, &user)).collect())
+        let nodes = self.call(find).await?;
+        Ok(nodes.into_iter().map(|node| self.credentials.log_access(node, id, &reader)).collect())
     }
 
     /// Registers a node with the first of its messages, and serves it until either side ends the stream.
@@ -258,9 +255,18 @@ impl Handle {
     }
 
     /// Durably records the outcome of the calling master's application.
-    pub async fn unregister(&self, caller: &Caller, outcome: Outcome) -> Result<(), Status> {
-        let attempt = caller.master()?;
-        self.commit(attempt.application_id(), Event::Unregister(attempt, outcome)).await
+    pub async fn unregister(&self, caller: &Caller, mut outcome: Outcome) -> Result<(), Status> {
+        let (attempt, spans) = (caller.master()?, outcome.spans.take());
+        let conclude = move |driver: &mut Driver| {
+            let is_first = driver.cluster.is_current(attempt);
+            driver.handle(Event::Unregister(attempt, outcome))?;
+            Ok((is_first, driver.when_saved(attempt.application_id())))
+        };
+        let (is_first, saved) = self.call(conclude).await?;
+        if let Some(spans) = spans.filter(|_| is_first) {
+            self.add_last_spans(attempt, spans);
+        }
+        saved.await.map_err(stopped)
     }
 
     /// Has the driver `deliver` each of a peer's messages, and then an error for the end of its stream. A

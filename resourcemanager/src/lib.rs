@@ -2,7 +2,7 @@
 //!
 //! `cluster` decides everything, synchronously. One task owns it and connects it to the store, the clock
 //! and the peers' streams. All callers reach that task through a [`Handle`], which checks who they are;
-//! the gRPC services only translate.
+//! the gRPC services and the [`web`] pages only translate.
 
 mod access;
 mod admin;
@@ -17,6 +17,7 @@ mod driver;
 mod grpc;
 mod handle;
 mod links;
+mod metrics;
 mod pacing;
 #[doc(hidden)]
 pub mod queues;
@@ -25,10 +26,15 @@ pub mod queues;
 mod reference;
 #[doc(hidden)]
 pub mod scheduler;
+mod search;
+mod sessions;
 mod store;
 mod throttle;
+mod timelines;
 mod uploads;
+pub mod web;
 
+pub use cluster::{Entry, Outcomes, Overview};
 pub use config::Config;
 pub use credentials::Caller;
 pub use daemon::{Lifespan, ResourceManager};

@@ -3,7 +3,7 @@
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
 
-const COMMANDS: [&str; 7] = ["mr", "run", "app", "node", "queue", "user", "logs"];
+const COMMANDS: [&str; 8] = ["mr", "run", "app", "node", "queue", "user", "logs", "ui"];
 const USAGE: &str = "\
 Runs ryarn's client commands
 
@@ -17,6 +17,7 @@ Commands:
   queue  List or reload the queues
   user   Issue, revoke or list users' credentials
   logs   Print what an application's containers wrote
+  ui     Print a link that signs you in to the web pages
 
 `yarn-client COMMAND --help` says more. To make or run a cluster, use `ryarn`.";
 

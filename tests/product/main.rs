@@ -3,10 +3,12 @@
 mod access;
 mod admin;
 mod cluster;
+mod doors;
 mod embedded;
 mod faults;
 mod hadoop;
 mod harness;
+mod http;
 mod jobs;
 mod logs;
 mod node;
@@ -16,3 +18,4 @@ mod run;
 mod setup;
 mod streaming;
 mod upkeep;
+mod web;

@@ -169,7 +169,7 @@ impl Reader {
         let service = ContainerServiceClient::new(access.open(authority)?);
         let call = || {
             let mut service = service.clone();
-            async move { service.read_logs(ReadLogsRequest { follow }).await }
+            async move { service.read_logs(ReadLogsRequest { follow, ..Default::default() }).await }
         };
         self.hand_over(until_answered(Duration::ZERO, call).await?.into_inner()).await
     }

@@ -6,7 +6,7 @@ use ryarn_mapreduce::wire::Failed;
 use ryarn_proto::exit_status::{
     ABORTED, APPLICATION_ENDED, DISKS_FAILED, KILLED_BY_RESOURCEMANAGER, OVER_MEMORY, PREEMPTED,
 };
-use ryarn_proto::{Completion, ContainerId};
+use ryarn_proto::{Completion, ContainerId, SpanState};
 
 use super::nodes::NodeIndex;
 use super::notices::Sequel;
@@ -110,6 +110,7 @@ impl Job {
     /// Ends an attempt by its own fault.
     pub(super) fn fail(&mut self, container: ContainerId, cause: &str, is_permanent: bool) {
         let Some(Worker { node, state: State::Running(run), .. }) = self.dismiss(container) else { return };
+        self.mark_end(container, &run, SpanState::Failed, cause);
         let Attempt { kind, task, .. } = run.attempt;
         let text =
             format!("{} failed on node {}: {cause}", run.attempt.name(self.master), self.nodes.name(node));
@@ -149,6 +150,7 @@ impl Job {
     /// Gives a container back, at no cost to the task in it.
     pub(super) fn kill(&mut self, container: ContainerId, why: &str) {
         let Some(Worker { state: State::Running(run), .. }) = self.dismiss(container) else { return };
+        self.mark_end(container, &run, SpanState::Stopped, why);
         self.tasks_mut(run.attempt.kind).totals.killed += 1;
         self.effects.push(Effect::Log(format!("{} was stopped: {why}", run.attempt.name(self.master))));
         self.retry(run.attempt.kind, run.attempt.task, why);

@@ -17,6 +17,7 @@ mod speculation;
 mod tasks;
 #[cfg(test)]
 mod tests;
+mod timeline;
 mod timeouts;
 mod waiting;
 mod winners;
@@ -28,7 +29,7 @@ use std::time::Duration;
 use ryarn_client::master::Event as ClusterEvent;
 use ryarn_mapreduce::wire::from_worker::News;
 use ryarn_mapreduce::wire::{JournalEntry, MapOutputs, Plan};
-use ryarn_proto::{Ask, AttemptId, ContainerId, Grant, Report, Resources};
+use ryarn_proto::{Ask, AttemptId, ContainerId, Grant, Report, Resources, Span};
 
 use self::clock::{Clock, STEP};
 use self::counters::Counters;
@@ -75,6 +76,8 @@ pub enum Effect {
     /// End the worker's stream, and give its container back.
     Release(ContainerId),
     Report(Report),
+    /// An attempt begins or ends, for the timeline.
+    Mark(Span),
     /// Append this to the journal. A later master hands [`Job::recall`] as much of that as has survived, and
     /// begins its own journal with the same entries.
     Journal(JournalEntry),

@@ -62,9 +62,10 @@ impl Job {
         };
         let distance = self.tasks(kind).waiting.locality.distance(task, self.nodes.place(worker.node));
         let attempt = self.tasks_mut(kind).launch(task, container, distance);
-        let run = Run::new(attempt, distance, self.now());
+        let (run, node) = (Run::new(attempt, distance, self.now()), worker.node);
         self.workers.insert(container, Worker { state: State::Running(run), ..worker });
         self.effects.push(Effect::Assign(container, attempt));
+        self.mark_start(container, attempt, node);
         if kind == Kind::Reduce {
             self.outputs.add_reader(container);
             self.tell_outputs(container);

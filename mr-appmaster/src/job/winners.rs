@@ -2,7 +2,7 @@
 
 use ryarn_mapreduce::wire::journal_entry::Fact;
 use ryarn_mapreduce::wire::{Done, JournalEntry, MAX_COUNTERS, Win};
-use ryarn_proto::ContainerId;
+use ryarn_proto::{ContainerId, SpanState};
 
 use super::{Attempt, Effect, Job, Kind, Part, State};
 
@@ -12,6 +12,7 @@ impl Job {
         let State::Running(run) = &worker.state else { return };
         let Attempt { kind, task, .. } = run.attempt;
         let now = self.now();
+        self.mark_end(container, run, SpanState::Succeeded, "");
         if run.unwatched.is_zero() {
             // A reduce is not charged for waiting for maps.
             let began = if kind == Kind::Reduce { run.since.max(self.last_map_won) } else { run.since };

@@ -18,7 +18,7 @@ use http_body_util::{BodyExt, Limited};
 use lines::{Connection, Line, Lines};
 use ryarn_proto::channel::bearer_token;
 use ryarn_proto::container_service_server::{ContainerServiceServer, SERVICE_NAME};
-use ryarn_proto::{ApplicationId, introspection};
+use ryarn_proto::{ApplicationId, introspection, metrics};
 use tokio_stream::{Stream, StreamExt};
 use tonic::Status;
 use tonic::body::Body;
@@ -117,6 +117,9 @@ impl Shared {
         let (mut head, body) = request.into_parts();
         let line = head.extensions.get::<TlsConnectInfo<Arc<Line>>>().map(|tls| tls.get_ref().clone());
         let line = line.ok_or_else(|| Status::internal("the call came by an unknown connection"))?;
+        if head.uri.path() == "/metrics" {
+            return Ok(metrics::response(self.node.metrics(&head.headers).await).map(Body::new));
+        }
         let (parties, most_bytes) = if head.uri.path().starts_with(HEALTH_PREFIX) {
             ([None, Some(Party::Anyone)], HEALTH_MESSAGE_BYTES)
         } else {

@@ -1,6 +1,7 @@
 //! The life of containers and applications on one node, as a state machine: events go in, effects come out.
 //! It has no I/O, clock or lock, so a simulator can run it unchanged.
 
+mod census;
 mod events;
 mod session;
 #[cfg(test)]
@@ -9,6 +10,7 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
+pub use census::{Census, Exits};
 pub use events::{Effect, Event, Inventory, Presence, Refusal, Start};
 use ryarn_proto::exit_status::{ABORTED, APPLICATION_ENDED, DISKS_FAILED};
 use ryarn_proto::{
@@ -66,6 +68,7 @@ pub struct Lifecycle {
     unacknowledged: BTreeMap<ContainerId, Completion>,
     finished: BTreeSet<ApplicationId>,
     finished_until: VecDeque<(Duration, ApplicationId)>,
+    exits: Exits,
 }
 
 impl Lifecycle {
@@ -303,6 +306,7 @@ impl Lifecycle {
     }
 
     fn complete(&mut self, id: ContainerId, completion: Completion, out: &mut Vec<Effect>) {
+        self.exits.count(completion.exit_status);
         self.unacknowledged.insert(id, completion);
         if let Some(session) = &mut self.session {
             session.completed.push_back(id);

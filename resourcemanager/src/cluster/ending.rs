@@ -161,6 +161,7 @@ impl Cluster {
         self.live_in_order.remove(&id);
         let Some(application) = self.live.remove(&id) else { return };
         tracing::info!(application = %id, status = ?application.record.final_status(), "application ended");
+        self.ended.count(application.record.final_status());
         self.admission.leave(id, &application.record.user);
         self.remember(id, application.record);
     }

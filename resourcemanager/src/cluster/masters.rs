@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use ryarn_proto::exit_status::{ABORTED, KILLED_BY_RESOURCEMANAGER};
 use ryarn_proto::{
-    ApplicationId, ApplicationState, Ask, AttemptId, FinalStatus, FromMaster, Outcome, Registered,
+    ApplicationId, ApplicationState, Ask, AttemptId, ContainerId, FinalStatus, FromMaster, MasterRun,
+    Outcome, Registered,
 };
 use tonic::Status;
 
@@ -12,7 +13,7 @@ use super::Cluster;
 use super::application::{Application, Phase};
 use super::mailbox::{Mailbox, News, Stream};
 use super::timers::Timer;
-use super::validation::{check_ask, cut_report, ensure};
+use super::validation::{check_ask, cut_report, cut_trouble, ensure};
 use crate::scheduler::{self, AskKey, NodeId, Role};
 
 /// How long a launched master has to attach. Its files may be large.
@@ -21,6 +22,7 @@ const FIRST_ATTACH_MILLIS: u64 = 120_000;
 pub const REATTACH_MILLIS: u64 = 30_000;
 /// Masters beyond `max_attempts` that may try to finish publishing a decided result.
 const ATTEMPTS_AFTER_DECISION: u32 = 3;
+const MASTERS_REMEMBERED: usize = 16;
 const MAX_ASKS: usize = 10_000;
 const MAX_PLACES: usize = 100_000;
 /// Every round of grants looks at each distinct size and set of labels.
@@ -61,6 +63,18 @@ impl Cluster {
         application.phase = Phase::Launched { registered: false };
         self.open_mailbox(id);
         self.timers.set(Timer::MasterAbsent(id), FIRST_ATTACH_MILLIS);
+    }
+
+    /// Notes where a master is launched, for those who look at the application.
+    pub(super) fn note_master(&mut self, container: ContainerId, node: NodeId) {
+        let (node, started_at) = (Some(self.member(node).address.clone()), self.unix_millis);
+        let Some(application) = self.touch(container.application_id()) else { return };
+        let masters = &mut application.record.masters;
+        if masters.len() >= MASTERS_REMEMBERED {
+            masters.remove(0);
+        }
+        masters.reserve_exact(1);
+        masters.push(MasterRun { container: Some(container), node, started_at, ..MasterRun::default() });
     }
 
     pub(super) fn master_attached(&mut self, attempt: AttemptId) -> Result<(), Status> {
@@ -193,8 +207,12 @@ impl Cluster {
     pub(super) fn master_ended(&mut self, id: ApplicationId, cause: &str, at_fault: bool) {
         tracing::warn!(application = %id, cause, "master ended");
         self.dismiss_master(id);
+        let now = self.unix_millis;
         let application = self.amend(id);
         let record = &mut application.record;
+        if let Some(master) = record.masters.last_mut().filter(|master| master.ended_at == 0) {
+            (master.ended_at, master.cause) = (now, cut_trouble(cause.into()));
+        }
         if record.submission.unmanaged {
             let diagnostics =
                 format!("the application's master, which runs outside the cluster, is gone: {cause}");

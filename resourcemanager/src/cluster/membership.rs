@@ -165,7 +165,8 @@ impl Cluster {
                 .unwrap_or(u32::MAX),
             owner: self.settings.owner.clone(),
         };
-        self.tell_node(node, |message| message.welcome = Some(welcome));
+        let trust = self.trust();
+        self.tell_node(node, |message| (message.welcome, message.trust) = (Some(welcome), Some(trust)));
 
         let booked = self.containers_on(node);
         let mut reported: BTreeSet<ContainerId> =

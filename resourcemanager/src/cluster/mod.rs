@@ -15,6 +15,7 @@ mod mailbox;
 mod masters;
 mod membership;
 mod node_mail;
+mod overview;
 mod records;
 mod recovery;
 mod sharing;
@@ -22,6 +23,7 @@ mod standing;
 #[cfg(test)]
 mod tests;
 mod timers;
+mod usage;
 mod validation;
 mod views;
 
@@ -39,10 +41,14 @@ use journal::Journal;
 pub(crate) use masters::attempt_is_over;
 use membership::Member;
 use node_mail::NodeMail;
+pub use overview::{Outcomes, Overview};
 pub use records::{ApplicationRecord, Batch, Holder, NodeRecord, Snapshot, Standing};
 use sharing::Sharing;
 use timers::{Timer, Timers};
+pub use usage::Sample;
+use usage::Usage;
 pub(crate) use validation::{check_name, ensure};
+pub use views::Entry;
 
 /// The time of an event, in milliseconds.
 #[derive(Clone, Copy)]
@@ -139,6 +145,10 @@ pub struct Cluster {
     finished: BTreeMap<ApplicationId, ApplicationRecord>,
     finish_order: VecDeque<ApplicationId>,
     sharing: Sharing,
+    usage: Usage,
+    /// Since this start.
+    ended: Outcomes,
+    granted: u64,
 
     /// Indexed by [`NodeId`].
     members: Vec<Member>,
@@ -174,6 +184,9 @@ impl Cluster {
             finished: BTreeMap::new(),
             finish_order: VecDeque::new(),
             sharing: Sharing::default(),
+            usage: Usage::new(now.unix),
+            ended: Outcomes::default(),
+            granted: 0,
             members: Vec::new(),
             node_ids: Map::default(),
             lost: BTreeSet::new(),
@@ -235,6 +248,7 @@ impl Cluster {
         }
         self.rebalance();
         self.write_changes();
+        self.usage.observe(now.unix, self.scheduler.load());
 
         changed.extend(self.touched.drain());
         changed.sort_unstable();
@@ -269,6 +283,7 @@ impl Cluster {
     fn grant_room(&mut self) {
         if let Some(placed) = self.scheduler.pass() {
             self.sharing.has_changed = true;
+            self.granted += placed.len() as u64;
             placed.into_iter().for_each(|container| self.announce(container));
         }
     }

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use prost::Message;
-use ryarn_proto::{ApplicationId, ApplicationState, FinalStatus, Registration, Report, Submission};
+use ryarn_proto::{
+    ApplicationId, ApplicationState, FinalStatus, MasterRun, Registration, Report, Submission,
+};
 use tonic::Status;
 
 /// An application, without its containers: the nodes know those.
@@ -49,6 +51,9 @@ pub struct ApplicationRecord {
     /// The names of the nodes that hold its logs.
     #[prost(string, repeated, tag = "13")]
     pub nodes: Vec<String>,
+    /// Its latest masters, oldest first. A new one alone causes no write.
+    #[prost(message, repeated, tag = "14")]
+    pub masters: Vec<MasterRun>,
 }
 
 /// A node that has registered at some time.

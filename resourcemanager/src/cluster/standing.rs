@@ -1,5 +1,6 @@
 //! Whose credentials are good. The core holds no keys: it records what the owner decided, and acts on it.
 
+use ryarn_proto::Trust;
 use tonic::Status;
 
 use super::Cluster;
@@ -14,6 +15,15 @@ impl Cluster {
     /// What is recorded of a user or a node.
     pub fn standing(&self, holder: &Holder) -> Standing {
         self.standings.get(holder).copied().unwrap_or_default()
+    }
+
+    /// What nodes must know of revocations. Whoever holds the keys adds the rest.
+    pub(super) fn trust(&self) -> Trust {
+        let generations = self.standings.iter().filter_map(|(holder, standing)| match holder {
+            Holder::User(name) if standing.generation > 0 => Some((name.clone(), standing.generation)),
+            _ => None,
+        });
+        Trust { generations: generations.collect(), ..Trust::default() }
     }
 
     pub(super) fn is_node_revoked(&self, name: &str) -> bool {
@@ -72,7 +82,14 @@ impl Cluster {
         tracing::info!("revoked the credential of {holder}");
         // The time keeps it above a generation whose record was lost.
         let generation = self.unix_millis.max(self.standing(&holder).generation + 1);
+        let is_user = matches!(holder, Holder::User(_));
         self.set_standing(holder, Standing { generation, revoked: true });
+        if is_user {
+            let trust = self.trust();
+            for node in Vec::from_iter(self.living_nodes()) {
+                self.tell_node(node, |message| message.trust = Some(trust.clone()));
+            }
+        }
         self.kill_for_the_revoked();
         Ok(())
     }

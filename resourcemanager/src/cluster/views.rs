@@ -3,11 +3,48 @@
 use std::collections::BTreeSet;
 use std::ops::Bound;
 
-use ryarn_proto::{Application, ApplicationId, ApplicationState, FinalStatus, Node, NodeAddress, Resources};
+use ryarn_proto::{
+    Application, ApplicationId, ApplicationState, AttemptId, FinalStatus, Node, NodeAddress, Report,
+    Resources,
+};
 
 use super::application::{self, Phase};
 use super::sharing::STALL_MILLIS;
 use super::{ApplicationRecord, Cluster};
+
+/// What every user may know of an application, for searching.
+pub struct Entry<'a> {
+    /// Its id.
+    pub id: ApplicationId,
+    /// As it was submitted.
+    pub name: &'a str,
+    /// Its framework.
+    pub r#type: &'a str,
+    /// The queue that it is in now.
+    pub queue: &'a str,
+    /// Who submitted it.
+    pub user: &'a str,
+    /// The state that users see.
+    pub state: ApplicationState,
+    /// Undefined until that is final.
+    pub final_status: FinalStatus,
+    /// Unix milliseconds.
+    pub submitted_at: u64,
+    /// Zero until its state is final.
+    pub finished_at: u64,
+}
+
+impl application::Application {
+    pub(super) fn state(&self) -> ApplicationState {
+        match self.phase {
+            Phase::Recovered | Phase::Accepted | Phase::Queued => ApplicationState::Accepted,
+            Phase::Launched { registered: false } => ApplicationState::Accepted,
+            Phase::Launched { registered: true } => ApplicationState::Running,
+            _ if self.nodes.is_empty() => ApplicationState::Accepted,
+            _ => ApplicationState::Running,
+        }
+    }
+}
 
 impl Cluster {
     /// The record of a live or finished application.
@@ -15,48 +52,87 @@ impl Cluster {
         self.live.get(&id).map(|application| &application.record).or_else(|| self.finished.get(&id))
     }
 
+    /// Whether the attempt is the latest of an application that has no outcome yet.
+    pub fn is_current(&self, attempt: AttemptId) -> bool {
+        self.live
+            .get(&attempt.application_id())
+            .is_some_and(|it| it.attempt() == attempt && !it.has_outcome())
+    }
+
     /// The state that users see.
     pub fn state(&self, id: ApplicationId) -> Option<ApplicationState> {
-        let Some(application) = self.live.get(&id) else { return Some(self.finished.get(&id)?.outcome()) };
-        Some(match application.phase {
-            Phase::Recovered | Phase::Accepted | Phase::Queued => ApplicationState::Accepted,
-            Phase::Launched { registered: false } => ApplicationState::Accepted,
-            Phase::Launched { registered: true } => ApplicationState::Running,
-            _ if application.nodes.is_empty() => ApplicationState::Accepted,
-            _ => ApplicationState::Running,
+        self.live.get(&id).map(|it| it.state()).or_else(|| Some(self.finished.get(&id)?.outcome()))
+    }
+
+    /// An application's public facts. It copies nothing.
+    pub fn entry(&self, id: ApplicationId) -> Option<Entry<'_>> {
+        let (record, state) = (self.record(id)?, self.state(id)?);
+        Some(Entry {
+            id,
+            name: &record.submission.name,
+            r#type: &record.submission.r#type,
+            queue: &record.submission.queue,
+            user: &record.user,
+            state,
+            final_status: if state.is_final() { record.final_status() } else { FinalStatus::Undefined },
+            submitted_at: record.submitted_at,
+            finished_at: record.finished_at.filter(|_| state.is_final()).unwrap_or(0),
         })
     }
 
     /// All that is known of an application.
     pub fn application(&self, id: ApplicationId) -> Option<Application> {
         let record = self.record(id)?;
-        let mut view = Application {
-            id: Some(id),
-            name: record.submission.name.clone(),
-            r#type: record.submission.r#type.clone(),
-            user: record.user.clone(),
-            queue: record.submission.queue.clone(),
-            state: self.state(id)?.into(),
-            final_status: record.final_status,
-            diagnostics: record.diagnostics.clone(),
-            submitted_at: record.submitted_at,
-            finished_at: record.finished_at.unwrap_or(0),
-            attempt: record.attempt,
-            running_containers: 0,
-            allocated: Some(Resources::default()),
-            report: record.report.clone(),
-        };
-        if let Some(application) = self.live.get(&id) {
-            (view.final_status, view.finished_at) = (FinalStatus::Undefined.into(), 0);
-            let tenant = self.scheduler.tenant(id);
-            (view.running_containers, view.allocated) = (tenant.containers, Some(tenant.allocated.clone()));
-            view.diagnostics = self.why_waiting(application).unwrap_or_default();
-            // A notice that gives the outcome away is held back with it.
-            if let Some(report) = &mut view.report {
-                report.notices.pop_if(|last| record.diagnostics.contains(&**last));
-            }
+        let mut report = record.report.clone();
+        // A notice that gives the outcome away is held back with it.
+        if let Some(report) = report.as_mut().filter(|_| self.live.contains_key(&id)) {
+            report.notices.pop_if(|last| record.diagnostics.contains(&**last));
         }
-        Some(view)
+        let view = self.outline(id)?;
+        Some(Application {
+            report,
+            masters: record.masters.clone(),
+            diagnostics: self.diagnostics(id),
+            ..view
+        })
+    }
+
+    /// An application for a listing: of its report only the phases, and of its masters the last.
+    pub fn summary(&self, id: ApplicationId) -> Option<Application> {
+        let record = self.record(id)?;
+        let report =
+            record.report.as_ref().map(|it| Report { phases: it.phases.clone(), ..Report::default() });
+        let (view, masters) = (self.outline(id)?, record.masters.last().cloned().into_iter().collect());
+        Some(Application { report, masters, diagnostics: self.diagnostics(id), ..view })
+    }
+
+    /// An application without anything that its master said, which may quote its data.
+    pub fn outline(&self, id: ApplicationId) -> Option<Application> {
+        let (entry, record) = (self.entry(id)?, self.record(id)?);
+        let tenant = self.live.contains_key(&id).then(|| self.scheduler.tenant(id));
+        Some(Application {
+            id: Some(id),
+            name: entry.name.into(),
+            r#type: entry.r#type.into(),
+            user: entry.user.into(),
+            queue: entry.queue.into(),
+            state: entry.state.into(),
+            final_status: entry.final_status.into(),
+            submitted_at: entry.submitted_at,
+            finished_at: entry.finished_at,
+            attempt: record.attempt,
+            running_containers: tenant.map_or(0, |tenant| tenant.containers),
+            allocated: Some(tenant.map_or_else(Resources::default, |tenant| tenant.allocated.clone())),
+            ..Application::default()
+        })
+    }
+
+    fn diagnostics(&self, id: ApplicationId) -> String {
+        let text = match self.live.get(&id) {
+            Some(application) => self.why_waiting(application),
+            None => self.finished.get(&id).map(|record| record.diagnostics.clone()),
+        };
+        text.unwrap_or_default()
     }
 
     fn why_waiting(&self, application: &application::Application) -> Option<String> {

@@ -95,6 +95,11 @@ impl Scheduler {
         &self.queues
     }
 
+    /// What containers hold, and what the nodes in service offer.
+    pub fn load(&self) -> (&Resources, &Resources) {
+        (&self.nodes.allocated, self.nodes.total())
+    }
+
     pub fn is_anyone_waiting(&self) -> bool {
         self.tree.queues[tree::ROOT].waiting > 0
     }

@@ -136,6 +136,8 @@ pub struct Nodes {
     pub(super) by_rack: Map<Place, Vec<NodeId>>,
     /// The capacity of the open nodes.
     total: Resources,
+    /// What containers hold, on any node.
+    pub(super) allocated: Resources,
     /// A node has opened or closed since the last pass.
     pub(super) is_reshaped: bool,
 }
@@ -216,6 +218,7 @@ impl Nodes {
     }
 
     pub(super) fn book(&mut self, id: ContainerId, container: &Container) {
+        self.allocated += &container.size;
         self.change(container.node, |node| {
             node.containers.push(id);
             node.allocated += &container.size;
@@ -226,6 +229,7 @@ impl Nodes {
     }
 
     pub(super) fn unbook(&mut self, id: ContainerId, container: &Container) {
+        self.allocated -= &container.size;
         self.rooms.note_gain(container.node);
         self.change(container.node, |node| {
             if let Some(position) = node.containers.iter().position(|&other| other == id) {

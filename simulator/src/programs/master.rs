@@ -154,7 +154,7 @@ impl Master {
                 }
                 Effect::Report(report) => self.link.ledger.report(report),
                 Effect::Journal(entry) => self.staging(system).append(self.attempt.number, entry),
-                Effect::Log(_) => {}
+                Effect::Log(_) | Effect::Mark(_) => {}
                 Effect::End(Ok(parts)) => self.go_to_disk(system, me, Phase::Sealing(parts)),
                 Effect::End(Err(cause)) => self.unregister(system, me, FinalStatus::Failed, cause),
             }
@@ -250,7 +250,7 @@ impl Master {
     }
 
     fn unregister(&mut self, system: &mut System, me: Pid, status: FinalStatus, diagnostics: String) {
-        let outcome = Outcome { status: status.into(), diagnostics, report: None };
+        let outcome = Outcome { status: status.into(), diagnostics, ..Outcome::default() };
         self.call(system, me, Call::Unregister(self.attempt, Box::new(outcome)));
     }
 

@@ -183,7 +183,7 @@ impl Rig {
         let mut cluster = ClientServiceClient::new(self.channel(&self.client_config()));
         let locate = || self.wait(cluster.locate_logs(application)).unwrap().into_inner().nodes.pop();
         let mut node = self.node_client(&wait_for("the application to reach the node", locate));
-        self.wait(node.read_logs(ReadLogsRequest { follow })).unwrap().into_inner()
+        self.wait(node.read_logs(ReadLogsRequest { follow, ..Default::default() })).unwrap().into_inner()
     }
 
     pub fn log(&self, container: ContainerId, name: &str) -> String {

@@ -4,6 +4,7 @@ mod app;
 mod logs;
 mod node;
 mod queue;
+mod ui;
 mod user;
 
 use std::process::ExitCode;
@@ -36,6 +37,11 @@ pub enum Command {
     /// Issue, revoke or list users' credentials
     #[command(subcommand)]
     User(UserCommand),
+    /// Print a link that signs you in to the cluster's web pages
+    Ui {
+        /// The application to open, such as application_1700000000000_0001
+        app: Option<ApplicationId>,
+    },
     /// Print what an application's containers wrote to stdout and stderr
     Logs {
         /// The application's id, such as application_1700000000000_0001
@@ -75,6 +81,7 @@ pub fn run(command: Command, cluster: &Cluster) -> Result<ExitCode, Error> {
             Command::Node(command) => node::run(&client, command).await,
             Command::Queue(command) => queue::run(&client, command).await,
             Command::User(command) => user::run(&client, command).await,
+            Command::Ui { app } => ui::run(&client, app).await,
             Command::Logs { app, follow, format } => logs::run(&client, app, follow, format).await,
         }
     })?;

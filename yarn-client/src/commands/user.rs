@@ -21,6 +21,9 @@ pub enum UserCommand {
     Add {
         /// The name of the user's account on the nodes
         name: String,
+        /// Print only a token, good for reading the daemons' metrics and for nothing else
+        #[arg(long)]
+        metrics: bool,
     },
     /// Refuse all of a user's credentials, and kill the user's applications
     Revoke {
@@ -33,7 +36,14 @@ pub enum UserCommand {
 
 pub(super) async fn run(client: &Client, command: UserCommand) -> Result<(), Error> {
     match command {
-        UserCommand::Add { name } => {
+        UserCommand::Add { name, metrics: true } => {
+            let scraper =
+                client.call(Name { name }, |mut service, it| async move { service.add_scraper(it).await });
+            let token = scraper.await?.token;
+            let _ = make_stdout_private();
+            output(format!("{token}\n").as_bytes())?;
+        }
+        UserCommand::Add { name, metrics: false } => {
             let user = Name { name: name.clone() };
             let token =
                 client.call(user, |mut service, it| async move { service.add_user(it).await }).await?.token;

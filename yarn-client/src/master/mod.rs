@@ -16,7 +16,7 @@
 //!     }
 //! };
 //! let status = if end.exit_status == 0 { FinalStatus::Succeeded } else { FinalStatus::Failed };
-//! master.unregister(Outcome { status: status.into(), diagnostics: end.diagnostics, report: None }).await
+//! master.unregister(Outcome { status: status.into(), diagnostics: end.diagnostics, ..Outcome::default() }).await
 //! # }
 //! ```
 
@@ -24,6 +24,7 @@
 pub mod ledger;
 mod link;
 mod nodes;
+mod spans;
 
 use std::path::Path;
 use std::time::Duration;
@@ -32,7 +33,8 @@ use ryarn_proto::channel::Channel;
 use ryarn_proto::container_env::{MASTER_SECRET, SECRETS_DIR};
 use ryarn_proto::container_service_client::ContainerServiceClient;
 use ryarn_proto::{
-    Ask, AttemptId, Completion, ContainerId, Empty, Grant, Launch, Outcome, Preemption, Report, required,
+    Ask, AttemptId, Completion, ContainerId, Empty, Grant, Launch, Outcome, Preemption, Report, Span,
+    required,
 };
 use tokio::task::JoinSet;
 use tonic::{Code, Status};
@@ -40,6 +42,7 @@ use tonic::{Code, Status};
 use self::ledger::Ledger;
 use self::link::{Link, Service};
 use self::nodes::Nodes;
+use self::spans::Spans;
 use crate::Error;
 use crate::client::open_resourcemanager;
 use crate::retry::until_answered;
@@ -77,6 +80,7 @@ pub struct Master {
     checkpoint: Vec<u8>,
     patience: Duration,
     nodes: Nodes,
+    spans: Spans,
     /// Calls that start containers. One that fails gives the completion that the container is to have.
     starts: JoinSet<Result<(), Completion>>,
 }
@@ -117,6 +121,7 @@ impl Master {
             checkpoint,
             patience,
             nodes: Nodes::new(ca_certificate),
+            spans: Spans::new(),
             starts: JoinSet::new(),
         })
     }
@@ -174,6 +179,12 @@ impl Master {
         self.ledger.report(report);
     }
 
+    /// Marks the timeline. A span that is `RUNNING` begins now in its container. One in another state ends
+    /// that container's span, and needs only its `note` and `waited_millis` besides. Ids and times are filled in.
+    pub fn mark(&mut self, span: Span) {
+        self.spans.mark(span);
+    }
+
     /// Waits for the next event. It may be cancelled, as in `select!`, without losing any.
     ///
     /// After an error the master should exit. [`Error::Killed`] means that its attempt is over, and
@@ -185,6 +196,7 @@ impl Master {
             }
             tokio::select! {
                 step = self.link.step(&self.service, self.patience, &mut self.ledger) => step.map_err(dismissal)?,
+                () = self.spans.step(&self.service, self.patience) => {}
                 Some(start) = self.starts.join_next() => {
                     if let Ok(Err(Completion { container: Some(container), exit_status, diagnostics, .. })) = start {
                         self.ledger.abandon(container, exit_status, diagnostics);
@@ -207,6 +219,7 @@ impl Master {
 
     /// Ends the application. Its containers, this one too, are stopped soon after.
     pub async fn unregister(self, outcome: Outcome) -> Result<(), Error> {
+        let outcome = Outcome { spans: self.spans.into_last_batch(), ..outcome };
         let service = &self.service;
         let call = || {
             let (mut service, outcome) = (service.clone(), outcome.clone());

@@ -141,7 +141,8 @@ async fn read_from_the_start(
     node: &mut ContainerServiceClient<Channel>,
     pieces: &mpsc::Sender<Piece>,
 ) -> Result<(), Status> {
-    let mut chunks = node.read_logs(ReadLogsRequest { follow: true }).await?.into_inner();
+    let mut chunks =
+        node.read_logs(ReadLogsRequest { follow: true, ..Default::default() }).await?.into_inner();
     let mut offsets = HashMap::new();
     while let Some(chunk) = chunks.message().await? {
         let log = (chunk.container.unwrap_or_default(), chunk.name == "stderr");

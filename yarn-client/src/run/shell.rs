@@ -42,6 +42,7 @@ pub(super) async fn conduct(
                     Some(output) => output.notice(text),
                     None => note(&text),
                 },
+                Effect::Mark(span) => master.mark(span),
                 Effect::Report(report) => master.report(report),
             }
         }

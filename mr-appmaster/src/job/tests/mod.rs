@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ryarn_mapreduce::wire::{Done, Failed, Piece, Progress, Split, TaskPlan, Unreadable};
 use ryarn_proto::exit_status::ABORTED;
-use ryarn_proto::{Completion, Counter, NodeAccess, NodeAddress};
+use ryarn_proto::{Completion, Counter, NodeAccess, NodeAddress, SpanState};
 
 use super::Kind::{Map, Reduce};
 use super::*;
@@ -72,6 +72,7 @@ struct Cluster {
     containers: BTreeMap<ContainerId, Container>,
     assigned: BTreeSet<Attempt>,
     reports: Vec<Report>,
+    marks: Vec<Span>,
     journal: Vec<JournalEntry>,
     /// The fingerprint of each map attempt's output, by name.
     written: BTreeMap<String, u64>,
@@ -91,9 +92,22 @@ impl Cluster {
 
     fn after(mut job: Job, journal: Vec<JournalEntry>) -> Self {
         journal.iter().for_each(|entry| job.recall(entry.clone()));
-        let (now, asks, granted, containers, assigned, reports, written, read, end) = Default::default();
-        let mut cluster =
-            Self { job, now, asks, granted, containers, assigned, reports, journal, written, read, end };
+        let (now, asks, granted, containers, assigned, reports, marks, written, read, end) =
+            Default::default();
+        let mut cluster = Self {
+            job,
+            now,
+            asks,
+            granted,
+            containers,
+            assigned,
+            reports,
+            marks,
+            journal,
+            written,
+            read,
+            end,
+        };
         cluster.send(Event::Tick);
         cluster
     }
@@ -132,9 +146,11 @@ impl Cluster {
                 }
                 Effect::Release(id) => assert!(self.containers.remove(&id).is_some()),
                 Effect::Report(report) => self.reports.push(report),
+                Effect::Mark(span) => self.mark(span),
                 Effect::Journal(entry) => self.journal.push(entry),
                 Effect::End(end) => {
                     assert!(self.containers.is_empty() && self.asks.is_empty());
+                    assert_eq!(self.marks.len(), 2 * self.assigned.len(), "each attempt begins and ends");
                     self.end = Some(end);
                 }
                 Effect::Start(_) | Effect::Log(_) => {}
@@ -147,6 +163,13 @@ impl Cluster {
                 assert_eq!(waiting + running.len() + tasks.done, tasks.all.len());
             }
         }
+    }
+
+    fn mark(&mut self, span: Span) {
+        let is_start = |span: &Span| span.state() == SpanState::Running;
+        let is_open = self.marks.iter().rfind(|it| it.container == span.container).is_some_and(is_start);
+        assert_ne!(is_open, is_start(&span), "a container's spans follow one another");
+        self.marks.push(span);
     }
 
     fn assign(&mut self, id: ContainerId, attempt: Attempt) {

@@ -12,7 +12,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use prost::Message;
-use ryarn_proto::{Ask, Completion, ContainerId, Grant, Launch, NodeAddress, Outcome, Report};
+use ryarn_proto::{
+    Ask, Completion, ContainerId, Grant, Launch, NodeAddress, Outcome, Report, Span, SpanState,
+};
 
 use self::queue::Queue;
 use self::tally::{Tally, Totals};
@@ -37,6 +39,8 @@ pub(super) enum Effect {
     FindPort(Grant),
     Notice(String),
     Report(Report),
+    /// A copy begins or ends, for the timeline.
+    Mark(Span),
 }
 
 #[derive(Default)]
@@ -199,6 +203,15 @@ impl Copies {
         current.alive.insert(container);
         self.lost_nodes.remove(&node);
         self.members.insert(container, Member { unit, rank: (!self.plan.gang).then_some(unit), node });
+        self.mark_start(container);
+    }
+
+    /// A member of a gang begins when it is given its rank.
+    fn mark_start(&mut self, container: ContainerId) {
+        if let Some(Member { rank: Some(rank), node, .. }) = self.members.get(&container) {
+            let span = Span { phase: "rank".into(), task: *rank, node: node.clone(), ..Span::default() };
+            self.effects.push(Effect::Mark(Span { container: Some(container), ..span }));
+        }
     }
 
     fn start_gang(&mut self, first: ContainerId, port: Result<u32, String>) {
@@ -222,6 +235,7 @@ impl Copies {
             if let Some(member) = grant.container.and_then(|container| self.members.get_mut(&container)) {
                 member.rank = Some(rank);
             }
+            self.mark_start(grant.container.unwrap_or_default());
             self.effects.push(Effect::Start(grant, launch));
         }
     }
@@ -231,10 +245,21 @@ impl Copies {
         // Any other container was given back unused.
         let Some(Member { unit, rank, node }) = self.members.remove(&container) else { return };
         self.tries.entry(unit).or_default().alive.remove(&container);
+        let mut span =
+            Span { container: Some(container), state: SpanState::Succeeded.into(), ..Span::default() };
         if end.exit_status != 0 || self.plan.restart {
-            let is_lost = self.lost_nodes.contains(&node);
-            self.condemn(unit, Verdict::of(&self.plan, &end, rank, &node, is_lost));
+            let verdict = Verdict::of(&self.plan, &end, rank, &node, self.lost_nodes.contains(&node));
+            if end.exit_status != 0 {
+                span.set_state(if verdict.blame == Blame::Command {
+                    SpanState::Failed
+                } else {
+                    SpanState::Stopped
+                });
+                span.note = end.diagnostics;
+            }
+            self.condemn(unit, verdict);
         }
+        self.effects.push(Effect::Mark(span));
         let current = &self.tries[&unit];
         if current.alive.is_empty() && current.granted == self.plan.width() {
             self.end_try(unit);

@@ -86,6 +86,6 @@ impl Tally {
                 format!("{failed} of {} copies failed; first, {}", plan.copies, self.totals.first_failure),
             ),
         };
-        Outcome { status: status.into(), diagnostics, report: Some(report) }
+        Outcome { status: status.into(), diagnostics, report: Some(report), ..Outcome::default() }
     }
 }

@@ -54,7 +54,7 @@ impl World {
                 Effect::Release(container) => drop(self.released.insert(container)),
                 Effect::FindPort(grant) => self.port_searches.extend(grant.container),
                 Effect::Notice(text) => self.notices.push(text),
-                Effect::Report(_) => {}
+                Effect::Report(_) | Effect::Mark(_) => {}
             }
         }
         self.demand.retain(|_, count| *count > 0);

@@ -1,0 +1,23 @@
+//! Judging tokens by what the ResourceManager has said: who is revoked, and who may read metrics.
+
+use ryarn_proto::token::{self, Key, METRICS, Purpose};
+use tonic::Status;
+
+use crate::Handle;
+
+impl Handle {
+    pub(crate) fn refuse_if_revoked(&self, user: &str, generation: u64) -> Result<(), Status> {
+        if self.trust.borrow().generations.get(user).is_some_and(|&first_good| generation < first_good) {
+            return Err(Status::unauthenticated(format!("this credential of user {user} was revoked")));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn admit_scraper(&self, token: &str) -> Result<(), Status> {
+        let key = Key::from_text(&self.trust.borrow().metrics_key).ok_or_else(|| self.unregistered())?;
+        let Purpose::User(name) = key.verify_at(token, METRICS, self.clock.now())? else {
+            return Err(Status::unauthenticated("the token names no user"));
+        };
+        self.refuse_if_revoked(&name, token::claimed(token).unwrap_or_default().generation)
+    }
+}

@@ -1,0 +1,155 @@
+"""The web pages in headless Chromium. With RYARN_SCREENSHOTS=DIR, the long case saves pictures."""
+
+import json
+import os
+import time
+from pathlib import Path
+
+import pytest
+
+from harness.peers import chromium
+
+MARKUP = '<img src=x onerror="document.title=1"><script>document.title=1</script>'
+
+# Inputs are equally long, so maps take them in order. The first try of "fails" fails, and that of
+# "slows" never ends.
+MAPPER = """
+read kind seconds
+if [ $kind != works ] && mkdir "$1/$kind" 2>/dev/null; then
+  [ $kind = slows ] && sleep 600
+  sleep 0.6; echo 'the input is damaged' >&2; exit 1
+fi
+sleep $seconds; echo $kind
+"""
+
+QUEUES = """
+[[queue]]
+name = "prod"
+guarantee = "60%"
+
+[[queue]]
+name = "lab"
+guarantee = "40%"
+maximum = "80%"
+
+[[queue]]
+name = "lab.training"
+guarantee = "30%"
+order = "fifo"
+
+[[queue]]
+name = "lab.adhoc"
+default_for = ["*"]
+"""
+
+
+@pytest.fixture
+def browser():
+    with chromium.start() as browser:
+        yield browser
+        assert browser.errors == []
+
+
+def test_a_user_signs_in_finds_a_run_follows_its_logs_and_kills_it(ryarn, browser, tmp_path):
+    gate = tmp_path / "gate"
+    script = f'echo "$0"; until [ -e {gate} ]; do sleep 0.05; done; echo café; sleep 600'
+    with ryarn.cluster(1) as client:
+        client.run("--name", "other", "true")
+        client.run("--detach", "--name", MARKUP, "sh", "-c", script, MARKUP)
+        link = client.command("ui").stdout.strip()
+        origin, ticket = link.split("/cluster#")
+
+        browser.open(origin)
+        assert "ryarn ui" in browser.text() and "other" not in browser.text()
+        browser.open(link)
+        assert browser.evaluate("location.href") == f"{origin}/cluster"
+        for page, words in ("Nodes", "node-1"), ("Queues", "default"), ("Applications", "other"):
+            browser.click(page)
+            browser.wait_for(f"document.title.startsWith('{page}')")
+            browser.wait_for_text(words)
+        browser.evaluate("document.querySelector('input').focus()")
+        browser.call("Input.insertText", text="ONERROR")
+        browser.wait_for("document.querySelectorAll('tbody tr').length === 1")
+
+        browser.click(MARKUP)
+        browser.wait_for("document.querySelector('.legend')?.innerText.includes('rank')")
+        assert browser.text("h1") == MARKUP
+        browser.click("Logs")
+        browser.wait_for(
+            f"document.querySelector('.logs').innerText.includes({json.dumps(MARKUP)})"
+        )
+        gate.touch()
+        browser.wait_for_text("café")
+        assert browser.evaluate("document.querySelectorAll('main img, main script').length") == 0
+        browser.click("Kill")
+        browser.wait_for_text("killed by")
+
+        browser.click("Sign out")
+        browser.open(link)
+        assert "used already" in browser.text()
+        assert all(url.startswith((origin, "about:")) for url in browser.requests)
+        assert not any(ticket in url for url in browser.requests)
+
+
+@pytest.mark.full
+def test_a_straggler_its_backup_and_a_retry_stand_out(ryarn, browser, tmp_path):
+    def picture(name: str) -> None:
+        if folder := os.environ.get("RYARN_SCREENSHOTS"):
+            browser.screenshot(Path(folder, f"{name}.png"))
+
+    (tmp_path / "in").mkdir()
+    (tmp_path / "mapper").write_text(MAPPER)
+    for number in range(22):
+        kind = {8: "fails", 19: "slows"}.get(number, "works")
+        (tmp_path / "in" / f"{number:02}").write_text(f"{kind} {0.8 + number * 7 % 5 / 10}\n")
+    with ryarn.cluster(3, node={"memory": "4g", "vcores": 2}) as client:
+        (client.config.parent / "queues.toml").write_text(QUEUES)
+        client.command("queue", "reload")
+        browser.open(client.command("ui").stdout.strip())
+        origin = browser.evaluate("location.origin")
+        client.mr(
+            *("streaming", "-D", "mapreduce.job.name=Sessions by day"),
+            *("-D", "mapreduce.job.queuename=prod"),
+            *("-mapper", f"sh {tmp_path / 'mapper'} {tmp_path}", "-numReduceTasks", "3"),
+            *("-reducer", "sh -c 'sleep 0.9; uniq -c'"),
+            *("-input", tmp_path / "in", "-output", tmp_path / "out"),
+        )
+        browser.click("Sessions by day")
+        browser.wait_for_text("Backup")
+        rows = [row.split("\t") for row in browser.text(".notable tbody").splitlines()]
+        failed, slow, backed_up, retried = (
+            {name for name, marks, *_ in rows if mark in marks}
+            for mark in ("Failed", "Straggler", "Backup", "Retry")
+        )
+        assert len(failed) == 1 and failed <= retried and backed_up and backed_up <= slow, rows
+        picture("timeline")
+
+        box = browser.evaluate("document.querySelector('canvas').getBoundingClientRect().toJSON()")
+        browser.mouse("Pressed", box["x"] + 200, box["y"] + 5)
+        browser.mouse("Moved", box["x"] + 500, box["y"] + 5)
+        browser.mouse("Released", box["x"] + 500, box["y"] + 5)
+        browser.mouse("Moved", box["x"] + 400, box["y"] + 40)
+        assert "on node-1" in browser.text("#tip")
+        picture("zoomed")
+        browser.click("Show all")
+        browser.evaluate("document.querySelector('.notable a').click()")
+        browser.wait_for("document.querySelector('.logs')?.innerText.includes('input is damaged')")
+        picture("logs")
+        browser.click("Counters")
+        browser.wait_for_text("Failed map tasks")
+        picture("counters")
+
+        client.run("--detach", "--queue=lab.training", "--name=Train", "-n", "9", "sleep", "600")
+        while "maximum" not in client.command("app", "list", "--json").stdout:
+            time.sleep(0.1)
+        for path, words in ("", "Train"), ("apps", "Train"), ("scheduler", "80%"), ("nodes", "GiB"):
+            browser.open(f"{origin}/cluster/{path}")
+            assert words in browser.text()
+            picture(path or "overview")
+        browser.click("Applications")
+        browser.click("Train")
+        browser.wait_for("document.querySelector('.note.waiting')?.innerText.includes('maximum')")
+        dark = [{"name": "prefers-color-scheme", "value": "dark"}]
+        browser.call("Emulation.setEmulatedMedia", features=dark)
+        browser.open(browser.evaluate("location.href"))
+        picture("waiting")
