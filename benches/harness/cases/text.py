@@ -6,7 +6,7 @@ from pathlib import Path
 from harness import outputs, report
 from harness.cases import Plan
 from harness.peers import duck, gnu, spark
-from harness.race import Job, Race, warm_up
+from harness.race import Race, warm_up
 
 DataSet = Callable[[int], Path]
 
@@ -17,38 +17,32 @@ WARM_UP_SHARE = 10
 def sort(
     plan: Plan, label: str, data: DataSet, peers: Collection[str] = ("duckdb",)
 ) -> Iterator[report.Row]:
-    chosen = plan.peers.intersection(peers)
     race = Race(data(plan.size), outputs.in_order)
-    jobs: dict[str, Job] = {"ryarn": plan.ryarn.sort}
-    if "duckdb" in chosen:
-        jobs["DuckDB"] = duck.sort
-    if "gnu" in chosen:
-        jobs["GNU sort"] = gnu.sort
-    race.run(jobs, plan.runs)
-    if "spark" in chosen:
-        with spark.session() as session:
-            _run_warm_spark(plan, race, session.sort, data)
+    _run(plan, race, "sort", data, peers)
     yield from _rows(f"sort, {report.amount(plan.size)}, {label}", race)
 
 
 def wordcount(
     plan: Plan, label: str, data: DataSet, peers: Collection[str] = ("duckdb",)
 ) -> Iterator[report.Row]:
-    chosen = plan.peers.intersection(peers)
     race = Race(data(plan.size), outputs.any_order)
-    jobs: dict[str, Job] = {"ryarn": plan.ryarn.wordcount}
-    if "duckdb" in chosen:
-        jobs["DuckDB"] = duck.wordcount
-    race.run(jobs, plan.runs)
-    if "spark" in chosen:
-        with spark.session() as session:
-            _run_warm_spark(plan, race, session.wordcount, data)
+    _run(plan, race, "wordcount", data, set(peers) - {"gnu"})
     yield from _rows(f"wordcount, {report.amount(plan.size)}, {label}", race)
 
 
-def _run_warm_spark(plan: Plan, race: Race, job: Job, data: DataSet) -> None:
-    warm_up(job, data(plan.size // WARM_UP_SHARE))
-    race.run({"Spark": job}, plan.slow_runs)
+def _run(plan: Plan, race: Race, job: str, data: DataSet, peers: Collection[str]) -> None:
+    """Each contestant has a function that is named after the job."""
+    chosen = plan.peers.intersection(peers)
+    contestants: dict[str, object] = {"ryarn": plan.ryarn}
+    if "duckdb" in chosen:
+        contestants["DuckDB"] = duck
+    if "gnu" in chosen:
+        contestants["GNU sort"] = gnu
+    race.run({name: getattr(it, job) for name, it in contestants.items()}, plan.runs)
+    if "spark" in chosen:
+        with spark.session() as session:
+            warm_up(getattr(session, job), data(plan.size // WARM_UP_SHARE))
+            race.run({"Spark": getattr(session, job)}, plan.slow_runs)
 
 
 def _rows(work: str, race: Race) -> Iterator[report.Row]:
