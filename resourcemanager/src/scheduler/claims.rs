@@ -42,10 +42,10 @@ impl Scheduler {
     pub(super) fn make_claim(&mut self, claim: Claim) {
         self.last_claim += 1;
         let id = self.last_claim;
-        claim
-            .slots
-            .iter()
-            .for_each(|&node| self.nodes.hold(node, Hold { claim: id, size: claim.size.clone() }));
+        let is_for_master = matches!(self.tenants[&claim.application].launch, Some(Role::Master { .. }));
+        for &node in &claim.slots {
+            self.nodes.hold(node, Hold { claim: id, size: claim.size.clone(), is_for_master });
+        }
         let (tenant, amount) =
             (self.tenant_mut(claim.application), times(&claim.size, claim.slots.len() as u64));
         tenant.claims.push(id);

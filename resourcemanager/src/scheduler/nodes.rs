@@ -61,6 +61,8 @@ impl Offer {
 pub struct Hold {
     pub claim: ClaimId,
     pub size: Resources,
+    /// Then no other master comes first, beside which that one might not be admitted.
+    pub is_for_master: bool,
 }
 
 /// One node's books.
@@ -87,14 +89,15 @@ impl Node {
     }
 
     pub(super) fn is_barred_to(&self, role: &Role) -> bool {
-        self.bars > 0 && matches!(role, Role::Master { .. })
+        matches!(role, Role::Master { .. })
+            && (self.bars > 0 || self.holds.iter().any(|hold| hold.is_for_master))
     }
 
     /// Whether a container of this role may come, given the room.
     #[inline]
     pub(super) fn admits(&self, role: &Role, size: &Resources) -> bool {
         let Role::Master { largest } = role else { return true };
-        self.bars == 0 && self.masters.admit(&self.offer.capacity, size, largest, false)
+        !self.is_barred_to(role) && self.masters.admit(&self.offer.capacity, size, largest, false)
     }
 
     pub(super) fn room_beside_masters(&self) -> Resources {

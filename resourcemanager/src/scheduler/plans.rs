@@ -95,16 +95,22 @@ impl Scheduler {
         if books.bars > 0 && plan.goal.ground != Ground::Guarantee {
             return 0;
         }
+        let is_first = plan.goal.ground == Ground::Guarantee
+            && self.tree.has_no_master(self.tenants[&plan.goal.application].account);
+        let is_admitted =
+            self.staying_masters(node).admit(&books.offer.capacity, &plan.size, largest, is_first);
+        if is_admitted { openings } else { 0 }
+    }
+
+    pub(super) fn staying_masters(&self, node: NodeId) -> Masters {
         let mut staying = Masters::default();
-        for container in books.containers.iter().map(|id| &self.containers[id]).filter(|it| !it.is_leaving())
-        {
+        let all = self.nodes[node].containers.iter().map(|id| &self.containers[id]);
+        for container in all.filter(|container| !container.is_leaving()) {
             if let Role::Master { largest } = &container.role {
                 staying.add(&container.size, largest);
             }
         }
-        let is_first = plan.goal.ground == Ground::Guarantee
-            && self.tree.has_no_master(self.tenants[&plan.goal.application].account);
-        if staying.admit(&books.offer.capacity, &plan.size, largest, is_first) { openings } else { 0 }
+        staying
     }
 
     fn fill(&self, plan: &mut Plan, node: NodeId) {

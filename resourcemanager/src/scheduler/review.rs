@@ -111,13 +111,21 @@ impl Scheduler {
         self.adopt(plan, evicts_at, verdict);
     }
 
-    /// False if the claim counted on the victims of another, which has spared them since.
+    /// False if the claim counted on the victims of another, which has spared them since, or if another's
+    /// master has come that leaves its own no place.
     fn will_have_room(&self, claim: &Claim) -> bool {
-        claim.slots.iter().map(|&node| &self.nodes[node]).all(|node| {
+        claim.slots.iter().all(|&id| {
+            let (node, launch) = (&self.nodes[id], &self.tenants[&claim.application].launch);
             let holds =
                 node.holds.iter().filter(|hold| self.claims[&hold.claim].ground != Ground::PassedOver);
             let staying = minus(node.allocated.clone(), &node.leaving);
             node.offer.capacity.covers(&holds.fold(staying, |sum, hold| plus(sum, &hold.size)))
+                && match launch {
+                    Some(Role::Master { largest }) => {
+                        self.staying_masters(id).admit(&node.offer.capacity, &claim.size, largest, true)
+                    }
+                    _ => true,
+                }
         })
     }
 
