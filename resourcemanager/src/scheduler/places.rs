@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 
+use indexmap::IndexMap;
 use xxhash_rust::xxh3::xxh3_64;
 
 /// Stands for the name of a host or a rack, which need not be in the cluster yet.
@@ -12,36 +13,24 @@ impl Place {
     pub fn named(name: &str) -> Self {
         Self(xxh3_64(name.as_bytes()))
     }
-
-    fn bit(self) -> (usize, u64) {
-        ((self.0 >> 6) as usize % FILTER_WORDS, 1 << (self.0 % 64))
-    }
 }
-
-const FILTER_WORDS: usize = 8;
 
 /// How many containers would best be at each place.
 #[derive(Default)]
 pub struct Places {
-    /// Rules out most other places without a search.
-    filter: [u64; FILTER_WORDS],
-    /// In order. An entry stays when its count reaches zero.
-    counts: Vec<(Place, u32)>,
+    /// An entry stays when its count reaches zero.
+    counts: IndexMap<Place, u32, foldhash::fast::FixedState>,
     /// A round, and how many entries were found to have no room in it.
     tried: Cell<(u64, usize)>,
 }
 
 impl<'a> FromIterator<(&'a String, &'a u32)> for Places {
     fn from_iter<I: IntoIterator<Item = (&'a String, &'a u32)>>(named: I) -> Self {
-        let mut counts: Vec<_> =
-            named.into_iter().map(|(name, &count)| (Place::named(name), count)).collect();
-        counts.retain(|&(_, count)| count > 0);
-        counts.sort_unstable();
-        let mut filter = [0; FILTER_WORDS];
-        for (word, bit) in counts.iter().map(|(place, _)| place.bit()) {
-            filter[word] |= bit;
-        }
-        Self { filter, counts, tried: Cell::default() }
+        let named = named.into_iter();
+        let mut counts = IndexMap::with_capacity_and_hasher(named.size_hint().0, Default::default());
+        counts
+            .extend(named.filter(|&(_, &count)| count > 0).map(|(name, &count)| (Place::named(name), count)));
+        Self { counts, tried: Cell::default() }
     }
 }
 
@@ -55,20 +44,12 @@ impl Places {
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = Place> {
-        self.counts.iter().map(|&(place, _)| place)
-    }
-
-    fn position(&self, place: Place) -> Option<usize> {
-        let (word, bit) = place.bit();
-        if self.filter[word] & bit == 0 {
-            return None;
-        }
-        self.counts.binary_search_by_key(&place, |&(place, _)| place).ok()
+        self.counts.keys().copied()
     }
 
     /// `None` if the place was never wanted.
     pub(super) fn wanted_at(&self, place: Place) -> Option<u32> {
-        self.position(place).map(|position| self.counts[position].1)
+        self.counts.get(&place).copied()
     }
 
     pub(super) fn wants(&self, place: Place) -> bool {
@@ -76,8 +57,8 @@ impl Places {
     }
 
     pub(super) fn deduct(&mut self, place: Place) {
-        if let Some(position) = self.position(place) {
-            self.counts[position].1 = self.counts[position].1.saturating_sub(1);
+        if let Some(count) = self.counts.get_mut(&place) {
+            *count = count.saturating_sub(1);
         }
     }
 
@@ -86,8 +67,8 @@ impl Places {
     pub(super) fn search<T>(&self, round: u64, look: impl Fn(Place) -> Option<T>) -> Option<T> {
         let (last_round, tried) = self.tried.get();
         let untried = self.counts.iter().enumerate().skip(if last_round == round { tried } else { 0 });
-        let mut wanted = untried.filter(|(_, (_, count))| *count > 0);
-        let found = wanted.find_map(|(position, &(place, _))| Some((look(place)?, position)));
+        let mut wanted = untried.filter(|&(_, (_, &count))| count > 0);
+        let found = wanted.find_map(|(position, (&place, _))| Some((look(place)?, position)));
         self.tried.set((round, found.as_ref().map_or(self.counts.len(), |&(_, position)| position)));
         found.map(|(room, _)| room)
     }
