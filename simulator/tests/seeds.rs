@@ -16,6 +16,16 @@ fn every_check_holds_and_jobs_end_in_every_way() {
     assert!(summary.failed > 0 && summary.killed > 0, "{summary}");
 }
 
+/// A master took the place that another had claimed; a guarantee undid the breaking of a jam, for ever.
+#[test]
+fn rare_seeds_that_found_bugs_pass() {
+    for seed in [4498, 22229, 42029, 48377, 53388, 66804, 75346, 83685, 92415] {
+        if let Err(violation) = run(seed, None) {
+            panic!("{violation}");
+        }
+    }
+}
+
 #[test]
 fn a_seed_replays_exactly() {
     let traced = |seed| {

@@ -187,7 +187,7 @@ impl Scheduler {
         }
     }
 
-    /// Returns whether room is claimed for all that the application asks for.
+    /// Returns false if the application is left wanting, so that those behind it would be too.
     fn claim_guarantee(
         &mut self,
         id: ApplicationId,
@@ -195,7 +195,12 @@ impl Scheduler {
         suspects: &mut Suspects,
         verdict: &mut Verdict,
     ) -> bool {
-        let keys: Vec<_> = self.tenants[&id].asks.keys().copied().take(MAX_ASKS).collect();
+        let tenant = &self.tenants[&id];
+        if tenant.launch.is_some() && tenant.yielded_to.is_some_and(|other| self.tenants.contains_key(&other))
+        {
+            return true;
+        }
+        let keys: Vec<_> = tenant.asks.keys().copied().take(MAX_ASKS).collect();
         keys.into_iter().all(|key| {
             let is_claimed = |it: &Self| {
                 it.claimed(id, key, |ground| ground != Ground::PassedOver)
@@ -304,6 +309,10 @@ impl Scheduler {
             if millis_left == 0 {
                 let why = match claim.ground {
                     Ground::Jam => {
+                        for victim in &claim.victims {
+                            let tenant = self.tenants.entry(victim.application_id());
+                            tenant.and_modify(|tenant| tenant.yielded_to = Some(claim.application));
+                        }
                         format!("preempted, because waiting masters left no room for {}", claim.application)
                     }
                     _ => {

@@ -77,6 +77,9 @@ pub struct Tenant {
     pub(super) wait: Wait,
     /// No claim is planned for it before this time.
     pub(super) plan_after: u64,
+    /// Its master was preempted to break a jam for this one. While that lives, no guarantee takes the room back
+    /// for a new master, which would only jam again.
+    pub(super) yielded_to: Option<ApplicationId>,
 }
 
 impl Tenant {

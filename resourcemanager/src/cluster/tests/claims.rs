@@ -186,6 +186,26 @@ fn gangs_whose_masters_leave_each_other_no_room_run_in_turn() {
 }
 
 #[test]
+fn a_guarantee_does_not_undo_the_breaking_of_a_jam() {
+    let mut world = World::with_queues(&HALVES.replace("2s", "0s"), [node("n", 256 + 4 * 512, 4)]);
+    let [older, younger] = ["a", "b"].map(|queue| world.submit_to(queue, None));
+    [older, younger].into_iter().for_each(|id| world.ask(id, 1, gang(4)));
+    world.pass_time(10_000);
+    assert_eq!((world.grants(older).len(), preempted(&world, older)), (4, vec![]));
+}
+
+#[test]
+fn a_preempted_masters_successor_does_not_take_the_claimants_place() {
+    let file = "preemption_warning = '0s'\nqueue = [{ name = 'a' }, { name = 'b', guarantee = '100%' }]";
+    let mut world = World::with_queues(file, [node("n", 1280, 2)]);
+    let borrower = world.submit_to("a", None);
+    let large = Submission { queue: "b".into(), ..submission(Resources::new(1024, 1000)) };
+    let owed = world.try_submit(large, Some(1)).unwrap();
+    world.pass_time(1000);
+    assert_eq!((world.tasks_of(owed).len(), world.view(borrower).attempt), (1, 2));
+}
+
+#[test]
 fn a_victims_application_may_finish_during_the_warning() {
     let file = "queue = [{ name = 'p', guarantee = '50%', maximum = '50%' }, { name = 'p.a' },
                          { name = 'p.b', guarantee = '50%' }]";
