@@ -31,13 +31,27 @@ impl StopSignals {
     }
 }
 
+/// Whether a process has the machine to itself.
+pub enum Company {
+    Alone,
+    /// More threads would mostly wake each other, on cores that the containers need.
+    Containers,
+}
+
 /// Runs `daemon` on a new runtime.
 pub fn host(
     log: logging::Options,
+    company: Company,
     daemon: impl AsyncFnOnce(StopSignals) -> Result<(), Error>,
 ) -> Result<ExitCode, Error> {
     log.install();
-    let runtime = tokio::runtime::Runtime::new().context("cannot start a runtime").map_err(failed)?;
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let threads = match company {
+        Company::Alone => cores,
+        Company::Containers => cores.div_ceil(2),
+    };
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();
+    let runtime = runtime.context("cannot start a runtime").map_err(failed)?;
     runtime.block_on(async {
         let catch = |kind| signal(kind).context("cannot catch signals").map_err(failed);
         daemon(StopSignals([catch(SignalKind::interrupt())?, catch(SignalKind::terminate())?])).await
@@ -78,7 +92,7 @@ fn announce(line: &str) {
 pub fn resourcemanager(file: &Path, log: logging::Options) -> Result<ExitCode, Error> {
     // Each node, master and client holds a connection, and the usual soft limit is 1,024.
     getrlimit(RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(RLIMIT_NOFILE, most, most)).map_err(failed)?;
-    host(log, async |mut signals| {
+    host(log, Company::Alone, async |mut signals| {
         let mut resourcemanager = start_resourcemanager(file)?;
         resourcemanager.reload_on_hangup().context("cannot catch signals").map_err(failed)?;
         readiness::notify();
@@ -92,7 +106,7 @@ pub fn resourcemanager(file: &Path, log: logging::Options) -> Result<ExitCode, E
 
 /// A signal leaves the containers running, for the next NodeManager to adopt.
 pub fn nodemanager(file: &Path, cgroup: Option<PathBuf>, log: logging::Options) -> Result<ExitCode, Error> {
-    host(log, async |mut signals| {
+    host(log, Company::Containers, async |mut signals| {
         let node = start_node(file, |config| config.cgroup = config.cgroup.take().or(cgroup)).await?;
         // Not only once it is registered: it must go on waiting for a ResourceManager that is down.
         readiness::notify();
@@ -113,7 +127,7 @@ pub fn up(dir: &Path, log: logging::Options) -> Result<ExitCode, Error> {
     let node_files = node_files(dir)
         .with_context(|| format!("{0} holds no cluster; make one with `ryarn init {0}`", dir.display()))
         .map_err(refused)?;
-    host(log, async |mut signals| {
+    host(log, Company::Containers, async |mut signals| {
         let mut resourcemanager = start_resourcemanager(&dir.join(RESOURCEMANAGER_FILE))?;
         let mut nodes = Vec::new();
         let serve = async {

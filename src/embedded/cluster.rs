@@ -16,7 +16,7 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::unix::pipe;
 
 use super::scratch;
-use crate::daemons::{self, NO_GRACE, StopSignals};
+use crate::daemons::{self, Company, NO_GRACE, StopSignals};
 use crate::keys::Keys;
 use crate::layout::{self, CLIENT_FILE, LOOPBACK};
 use crate::{failed, logging};
@@ -28,7 +28,7 @@ pub fn serve() -> Result<ExitCode, Error> {
     // Otherwise `ps` would call it "exe".
     let _ = nix::sys::prctl::set_name(c"ryarn");
     let mut folder = None;
-    let outcome = daemons::host(logging::Options::ERRORS_ONLY, async |signals| {
+    let outcome = daemons::host(logging::Options::ERRORS_ONLY, Company::Containers, async |signals| {
         let folder = folder.insert(scratch::create().map_err(failed)?);
         tell_client(folder);
         run(folder, signals).await.context("the embedded cluster failed").map_err(failed)
