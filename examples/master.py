@@ -4,7 +4,7 @@
     python examples/master.py demo/client.toml 3 hostname
 
 It runs a command in that many containers, and prints what they wrote. To stay short, it does not
-reconnect when its stream breaks.
+reconnect when its stream breaks, or look for the leader among several ResourceManagers.
 """
 
 import queue

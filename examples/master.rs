@@ -46,7 +46,7 @@ async fn submit(config: &Path, commands: &[String]) -> Result<()> {
         largest_container: task_size(),
         ..Submission::default()
     };
-    client.submit(submission).await?;
+    let id = client.submit(submission).await?;
     println!("{id}");
     client.follow(id, None).await?;
     Ok(())

@@ -98,9 +98,11 @@ pub fn resourcemanager(file: &Path, log: logging::Options) -> Result<ExitCode, E
         readiness::notify();
         announce(&format!("The ResourceManager is up at {}.", resourcemanager.address()));
         tokio::select! {
-            () = signals.received() => Ok(()),
-            cause = resourcemanager.failure() => Err(failed(cause)),
+            () = signals.received() => {}
+            cause = resourcemanager.failure() => return Err(failed(cause)),
         }
+        resourcemanager.hand_over().await;
+        Ok(())
     })
 }
 

@@ -9,6 +9,7 @@ mod keys;
 mod layout;
 mod logging;
 mod readiness;
+mod state;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -72,6 +73,9 @@ enum Command {
         #[command(flatten)]
         log: logging::Options,
     },
+    /// Export or import the state of the ResourceManager that --config describes
+    #[command(subcommand)]
+    State(state::Command),
     /// Print the script with which a shell completes ryarn's commands
     Completions { shell: clap_complete::Shell },
     /// Write a manual page for each command into a folder
@@ -119,6 +123,7 @@ fn run(Arguments { config, command }: Arguments) -> Result<ExitCode, Error> {
         Command::Nodemanager { cgroup, log } => {
             daemons::nodemanager(own_file(config, "node-N.toml")?, cgroup, log)
         }
+        Command::State(command) => state::run(&command, own_file(config, layout::RESOURCEMANAGER_FILE)?),
         Command::Completions { shell } => {
             // The generator panics if it cannot write.
             let mut script = Vec::new();

@@ -97,6 +97,8 @@ impl NodeManager {
             address: config.resourcemanager,
             description,
             clock: Clock::new(),
+            layout: layout.clone(),
+            chores: Chores::default(),
             driver: inputs.clone(),
             owner: watch::Sender::default(),
             trust: watch::Sender::default(),
@@ -120,7 +122,7 @@ impl NodeManager {
             shuffle: Shuffle::default(),
             ports: Ports::default(),
         });
-        let chores = Chores::default();
+        let chores = link.chores.clone();
         let localizer = Arc::new(Localizer {
             node: name,
             host,

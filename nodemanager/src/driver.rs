@@ -398,6 +398,7 @@ impl Driver {
         // The logs' retention runs from this moment.
         let logs = std::fs::File::open(self.tools.layout.logs(application));
         let _ = logs.and_then(|logs| logs.set_modified(SystemTime::now()));
+        self.tools.localizer.cache.trim_small();
         let removal = self.tools.scratch.remove(application);
         self.tasks.spawn(async move {
             let _ = removal.await;

@@ -10,8 +10,10 @@ use tokio::sync::{mpsc, watch};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 
+use crate::chores::Chores;
 use crate::clock::Clock;
 use crate::driver::Input;
+use crate::layout::Layout;
 use crate::lifecycle::Event;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
@@ -26,6 +28,8 @@ pub struct Link {
     /// The parts of a registration that the core does not fill in.
     pub description: Registration,
     pub clock: Clock,
+    pub layout: Layout,
+    pub chores: Chores,
     pub driver: mpsc::Sender<Input>,
     /// The cluster's owner, from the first welcome on.
     pub owner: watch::Sender<Option<String>>,
@@ -40,9 +44,10 @@ impl Link {
     pub async fn run(self) {
         let mut pause = SHORTEST_PAUSE;
         let mut last_cause = String::new();
+        let mut latest_epoch_began_at = 0;
         loop {
             let opened = Instant::now();
-            let Err(end) = self.attach().await;
+            let Err(end) = self.attach(&mut latest_epoch_began_at).await;
             let was_welcomed = self.registration.send_replace(None).is_some();
             if self.driver.send(Input::Event(Event::Detached)).await.is_err() {
                 return;
@@ -61,7 +66,7 @@ impl Link {
     }
 
     /// Runs one stream, to its end.
-    async fn attach(&self) -> Result<Infallible, Status> {
+    async fn attach(&self, latest_epoch_began_at: &mut u64) -> Result<Infallible, Status> {
         let (reports, outgoing) = mpsc::channel(1);
         self.tell(Input::Attach(self.description.clone(), reports)).await?;
         let mut client = self.resourcemanager.clone().max_decoding_message_size(MAX_MESSAGE_BYTES);
@@ -71,9 +76,13 @@ impl Link {
                 self.trust.send_replace(trust);
             }
             let welcome = orders.welcome.clone();
-            if let Some(Welcome { owner, .. }) = &welcome {
+            if let Some(Welcome { owner, epoch_began_at, .. }) = &welcome {
+                refuse_if_superseded(*epoch_began_at, latest_epoch_began_at)?;
                 self.clock.reset();
                 self.owner.send_replace(Some(owner.clone()));
+            }
+            for &application in &orders.expired {
+                self.chores.remove(self.layout.logs(application));
             }
             self.tell(Input::Event(Event::Ordered(orders))).await?;
             if let Some(Welcome { epoch, registration_number, .. }) = welcome {
@@ -87,4 +96,16 @@ impl Link {
     async fn tell(&self, input: Input) -> Result<(), Status> {
         self.driver.send(input).await.map_err(|_| Status::cancelled("the node is shutting down"))
     }
+}
+
+/// A former leader whose clock stood still may not know that it is one.
+fn refuse_if_superseded(began_at: u64, latest: &mut u64) -> Result<(), Status> {
+    if began_at < *latest {
+        return Err(Status::unavailable(
+            "it is older than one that this node has obeyed. If the cluster's state was replaced, restart this \
+             NodeManager",
+        ));
+    }
+    *latest = began_at;
+    Ok(())
 }

@@ -11,6 +11,7 @@ use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity, Server, ServerTlsConfig};
 use tonic::{Code, Request, Status};
 
+use crate::leader::Connector;
 use crate::{NodeAccess, NodeAddress};
 
 /// The name on the ResourceManager's certificate. Peers are checked by role, not by host name, so that one
@@ -70,6 +71,9 @@ pub fn install_cryptography() {
 
 /// Opens a channel to the server at `address` (`host:port`) whose certificate `ca_certificate` issued to
 /// `name`. It connects at the first call, which fails with UNAVAILABLE if it cannot. Needs a tokio runtime.
+///
+/// Given several ResourceManagers' addresses, joined by commas, it leads to whichever is the leader. Its calls
+/// break as soon as another takes over.
 pub fn open(address: &str, name: &str, ca_certificate: &str, token: &str) -> Result<Channel, Status> {
     connect(address, name, ca_certificate)?.with_token(token)
 }
@@ -90,23 +94,42 @@ impl Connection {
 
 /// Like [`open`], but leaves the token for later.
 pub fn connect(address: &str, name: &str, ca_certificate: &str) -> Result<Connection, Status> {
+    let endpoint = |address| endpoint(address, name, ca_certificate);
+    let direct =
+        |address| Ok::<_, Status>(endpoint(address)?.connect_timeout(CONNECT_TIMEOUT).connect_lazy());
+    if !names_several(address) {
+        return direct(address).map(Connection);
+    }
+    let candidates = addresses(address).map(|address| Ok((address.to_owned(), direct(address)?)));
+    let connector = Connector::watching(candidates.collect::<Result<_, Status>>()?);
+    Ok(Connection(endpoint(name)?.connect_with_connector_lazy(connector)))
+}
+
+/// Each `host:port` of a list that is joined by commas.
+pub fn addresses(list: &str) -> impl Iterator<Item = &str> {
+    list.split(',').map(str::trim)
+}
+
+/// Whether the cluster has standbys.
+pub fn names_several(list: &str) -> bool {
+    addresses(list).count() > 1
+}
+
+fn endpoint(address: &str, name: &str, ca_certificate: &str) -> Result<Endpoint, Status> {
     install_cryptography();
     let invalid = |what: &str| Status::invalid_argument(format!("the {what} for {address:?} is malformed"));
     let tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(ca_certificate)).domain_name(name);
     // The kernel accepts connections for a frozen peer, so the handshake needs its own limit.
     let tls = tls.timeout(CONNECT_TIMEOUT);
-    let channel = Endpoint::from_shared(format!("https://{address}"))
+    Ok(Endpoint::from_shared(format!("https://{address}"))
         .map_err(|_| invalid("address"))?
         .tls_config(tls)
         .map_err(|_| invalid("certificate"))?
-        .connect_timeout(CONNECT_TIMEOUT)
         .http2_keep_alive_interval(PING_AFTER)
         .keep_alive_timeout(PING_TIMEOUT)
         .initial_stream_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
-        .max_frame_size(FRAME_SIZE)
-        .connect_lazy();
-    Ok(Connection(channel))
+        .max_frame_size(FRAME_SIZE))
 }
 
 impl NodeAccess {

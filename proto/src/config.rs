@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ClientConfig {
-    /// The ResourceManager's `host:port`.
+    /// The ResourceManager's `host:port`, or those of several, joined by commas.
     pub resourcemanager: String,
     /// The holder's bearer token.
     pub token: String,

@@ -12,6 +12,7 @@ pub mod hash;
 mod ids;
 pub mod introspection;
 pub mod join_token;
+mod leader;
 pub mod metrics;
 mod names;
 mod platform;

@@ -83,6 +83,11 @@ impl Key {
         Self::new(std::array::from_fn(|index| tag.as_ref()[index]))
     }
 
+    /// Tells this key from others, and gives nothing of it away.
+    pub fn fingerprint(&self) -> String {
+        BASE64.encode(hmac::sign(&self.hmac, b"\0fingerprint"))
+    }
+
     /// Makes a token that `audience` will accept for `purpose`, from now until `lifetime` has passed.
     pub fn sign(&self, purpose: Purpose, audience: &str, lifetime: Duration) -> String {
         self.sign_claims(claims(purpose, audience, lifetime))

@@ -3,6 +3,7 @@
 use std::ffi::CString;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, PoisonError};
 
 use nix::unistd::{Group, User, getgrouplist};
 use ryarn_proto::{Application, ApplicationId, MoveRequest, Queue, required};
@@ -21,6 +22,7 @@ pub struct QueueFile {
     names_groups: AtomicBool,
     /// Keeps a slow reload from undoing a later one.
     reloading: tokio::sync::Mutex<()>,
+    last_good: Mutex<Queues>,
 }
 
 impl QueueFile {
@@ -31,7 +33,22 @@ impl QueueFile {
         };
         let present = path.as_ref().filter(|path| !is_absent(path));
         let queues = present.map_or_else(|| Ok(Queues::default()), |path| Queues::load(path))?;
-        Ok((Self { path, names_groups: queues.name_groups().into(), reloading: Default::default() }, queues))
+        let (names_groups, last_good) = (queues.name_groups().into(), queues.clone().into());
+        Ok((Self { path, names_groups, reloading: Default::default(), last_good }, queues))
+    }
+
+    fn note_in_force(&self, queues: &Queues) {
+        self.names_groups.store(queues.name_groups(), Ordering::Relaxed);
+        *self.last_good.lock().unwrap_or_else(PoisonError::into_inner) = queues.clone();
+    }
+
+    /// The queues for a new leader, which a bad file must not keep from leading.
+    pub fn read_again(&self) -> Queues {
+        match Self::open(self.path.clone()) {
+            Ok((_, queues)) => self.note_in_force(&queues),
+            Err(cause) => tracing::error!("{cause}\nThe queues stay as they were last read."),
+        }
+        self.last_good.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 }
 
@@ -125,7 +142,7 @@ impl Handle {
             })?;
         self.call(move |driver| {
             tracing::info!("reloaded the queue file, which has {} queue(s)", queues.all.len());
-            file.names_groups.store(queues.name_groups(), Ordering::Relaxed);
+            file.note_in_force(&queues);
             driver.handle(Event::SetQueues(queues)).map(|()| driver.cluster.queue_views())
         })
         .await

@@ -52,6 +52,20 @@ pub struct Config {
     pub web_certificate: Option<PathBuf>,
     /// That certificate's key, in PEM.
     pub web_private_key: Option<PathBuf>,
+    /// Where uploads and timelines are kept: a path, or a storage URL. Default: `state_dir`.
+    pub file_area: Option<String>,
+    /// The URLs of etcd's members. With them, the state is kept in etcd, and standbys can take over.
+    pub etcd: Option<Vec<String>>,
+    /// What this cluster's keys in etcd start with. Default: `/ryarn`.
+    pub etcd_prefix: Option<String>,
+    /// The authority that certified etcd, in PEM.
+    pub etcd_ca_certificate: Option<PathBuf>,
+    /// The certificate that etcd is shown, in PEM.
+    pub etcd_certificate: Option<PathBuf>,
+    /// That certificate's key, in PEM.
+    pub etcd_private_key: Option<PathBuf>,
+    /// With `etcd`: the `host:port` of every ResourceManager, joined by commas, for masters to find the leader.
+    pub resourcemanagers: Option<String>,
     /// The `queues.toml` beside the configuration file, which need not exist.
     #[serde(skip)]
     pub queue_file: Option<PathBuf>,
@@ -65,12 +79,15 @@ impl Config {
         for written in [state_dir, ca_certificate, ca_key, root_key] {
             *written = path.parent().unwrap_or(path).join(&written);
         }
-        if let Some(written) =
-            config.collect_logs_to.as_mut().filter(|it| !it.is_empty() && !it.contains(":/"))
-        {
+        let urls = [&mut config.collect_logs_to, &mut config.file_area].into_iter().flatten();
+        for written in urls.filter(|it| !it.is_empty() && !it.contains(":/")) {
             *written = path.with_file_name("").join(&written).to_string_lossy().into();
         }
         for written in config.web_certificate.iter_mut().chain(&mut config.web_private_key) {
+            *written = path.parent().unwrap_or(path).join(&written);
+        }
+        let Self { etcd_ca_certificate, etcd_certificate, etcd_private_key, .. } = &mut config;
+        for written in [etcd_ca_certificate, etcd_certificate, etcd_private_key].into_iter().flatten() {
             *written = path.parent().unwrap_or(path).join(&written);
         }
         config.queue_file = Some(path.with_file_name("queues.toml"));
@@ -123,6 +140,11 @@ impl Config {
         Ok(Some(Collection::new(storage.locate(url).context("`collect_logs_to`")?, retention)))
     }
 
+    /// Ends with a slash, so that one cluster's is never the start of another's.
+    pub(crate) fn etcd_prefix(&self) -> String {
+        format!("{}/", self.etcd_prefix.as_deref().unwrap_or("/ryarn").trim_end_matches('/'))
+    }
+
     pub(crate) fn upload_quota(&self) -> anyhow::Result<u64> {
         ryarn_proto::parse_size(self.upload_quota.as_deref().unwrap_or("10g"))
             .map_err(|cause| anyhow!("`upload_quota`: {cause}"))
@@ -144,7 +166,10 @@ mod tests {
             let core = it.settings(Queues::default()).unwrap();
             let times =
                 (core.node_expiry_millis, it.certificate_lifetime().unwrap(), it.log_retention().unwrap());
-            format!("{:?}", (times, core.max_finished_applications, it.upload_quota().unwrap()))
+            format!(
+                "{:?}",
+                (times, core.max_finished_applications, it.upload_quota().unwrap(), it.etcd_prefix())
+            )
         });
         check("client.toml", |it: ClientConfig| it.to_toml());
     }

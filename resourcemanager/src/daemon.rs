@@ -4,10 +4,10 @@ use std::fs::{self, DirBuilder};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, ensure};
 use ryarn_proto::certificates::Authority;
 use ryarn_proto::channel;
 use ryarn_proto::folders::create_passage;
@@ -20,12 +20,18 @@ use crate::access::QueueFile;
 use crate::cluster::Snapshot;
 use crate::credentials::Credentials;
 use crate::driver::{self, Driver};
-use crate::store::Store;
+use crate::election::Candidate;
+use crate::etcd::Etcd;
+use crate::file_area::make_private;
+use crate::role::Role;
+use crate::store::{self, Local, Store, transfer};
 use crate::timelines::Timelines;
 use crate::uploads::Uploads;
 use crate::{Config, Handle, certification, grpc};
 
 const PRUNE_UPLOADS_EVERY: Duration = Duration::from_secs(600);
+/// If etcd does not answer in this time, the lease is left to expire.
+const RESIGN_WITHIN: Duration = Duration::from_secs(1);
 const MAX_CALLS_PER_CONNECTION: u32 = 1024;
 /// What a connection's waiting calls may hold unread. It is above one call's window, so none blocks the rest.
 const CONNECTION_WINDOW: u32 = 2 << 20;
@@ -42,22 +48,49 @@ pub enum Lifespan {
 /// A running ResourceManager. Dropping it stops it; containers go on, for its successor to find.
 pub struct ResourceManager {
     handle: Handle,
+    address: String,
+    etcd: Option<Arc<Etcd>>,
     tasks: JoinSet<anyhow::Result<()>>,
 }
 
-fn read(key: &str, path: &Path) -> anyhow::Result<String> {
+pub(crate) fn read(key: &str, path: &Path) -> anyhow::Result<String> {
     fs::read_to_string(path).with_context(|| format!("cannot read `{key}`, {}", path.display()))
 }
 
 /// Makes a folder for this user alone. Those above it stay open, because a node's folder may lie there too.
-fn create_closed(folder: &Path) -> io::Result<()> {
+pub(crate) fn create_closed(folder: &Path) -> io::Result<()> {
     let folder = std::path::absolute(folder)?;
     create_passage(folder.parent().unwrap_or(&folder))?;
     DirBuilder::new().recursive(true).mode(0o700).create(folder)
 }
 
+/// The addresses that masters are given, if they are more than this ResourceManager's own.
+fn all_addresses(config: &Config) -> anyhow::Result<Option<&str>> {
+    let list = config.resourcemanagers.as_deref();
+    ensure!(
+        list.is_some() == config.etcd.is_some(),
+        "`etcd` and `resourcemanagers` go together: one lists etcd's URLs, and the other every ResourceManager, \
+         as in \"rm-1:8130,rm-2:8130\""
+    );
+    let has_port = |it: &str| {
+        it.rsplit_once(':').is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok())
+    };
+    if let Some(bad) = list.into_iter().flat_map(channel::addresses).find(|it| !has_port(it)) {
+        return Err(anyhow!("`resourcemanagers` has {bad:?}; write HOST:PORT, with commas between"));
+    }
+    Ok(list)
+}
+
+/// Opens sled, and durably begins a new epoch.
+fn open_local(config: &Config) -> anyhow::Result<(Arc<Mutex<Local>>, Snapshot)> {
+    let mut local = Local::open(&config.store_folder())?;
+    let (snapshot, start) = store::begin_epoch(local.records()?, driver::unix_millis())?;
+    local.write(start)?;
+    Ok((Arc::new(local.into()), snapshot))
+}
+
 impl ResourceManager {
-    /// Recovers what was stored, and starts to serve. Needs a tokio runtime.
+    /// Recovers what was stored, and starts to serve; with etcd, it starts as a standby. Needs a tokio runtime.
     pub fn start(config: &Config, lifespan: Lifespan) -> anyhow::Result<Self> {
         let (queue_file, queues) = QueueFile::open(config.queue_file.clone()).map_err(anyhow::Error::msg)?;
         let (settings, quota) = (config.settings(queues)?, config.upload_quota()?);
@@ -69,50 +102,53 @@ impl ResourceManager {
             .with_context(|| format!("`ca_key`, {}, is not a key in PEM", config.ca_key.display()))?;
         let (certificate_lifetime, collection) = (config.certificate_lifetime()?, config.collection()?);
 
+        let (all_addresses, file_area, etcd) =
+            (all_addresses(config)?, config.file_area()?, Etcd::open(config)?);
         let state = &config.state_dir;
         let unusable = || format!("cannot use `state_dir`, {}", state.display());
         create_closed(state).with_context(unusable)?;
-        let now = driver::unix_millis();
-        let (store, snapshot) = match lifespan {
-            Lifespan::Durable => {
-                let (store, snapshot) = Store::open(&state.join("store"), now).with_context(unusable)?;
-                (Some(store), snapshot)
-            }
-            Lifespan::Disposable => {
-                (None, Snapshot { epoch: 1, cluster_timestamp: now, ..Snapshot::default() })
-            }
+        let mut tasks = JoinSet::new();
+        let (store, snapshot) = if lifespan == Lifespan::Durable && etcd.is_none() {
+            let (local, snapshot) = open_local(config).with_context(unusable)?;
+            tasks.spawn(transfer::serve(state, local.clone()).with_context(unusable)?);
+            (Some(Store::Local(local)), snapshot)
+        } else {
+            (None, Snapshot { epoch: 1, cluster_timestamp: driver::unix_millis(), ..Snapshot::default() })
         };
-        let uploads = Arc::new(Uploads::open(state.join("uploads"), quota, lifespan).with_context(unusable)?);
-        let timelines = (lifespan == Lifespan::Durable)
-            .then(|| ryarn_storage::Location::local(state.join("timelines")))
-            .transpose()?;
+        let uploads = Uploads::open(&file_area, state, quota, lifespan).context("cannot keep uploads")?;
+        if etcd.is_none() {
+            uploads.take_stock().context("cannot keep uploads")?;
+        }
+        let timelines = (lifespan == Lifespan::Durable).then(|| file_area.join("timelines"));
+        timelines.iter().try_for_each(make_private).context("cannot keep timelines")?;
 
         let (incoming, bound) = channel::listen(&config.listen).map_err(|cause| {
             anyhow!("cannot listen at {}: {cause}; free that port, or change `listen`", config.listen)
         })?;
-        tracing::info!("the ResourceManager listens at {bound}, in epoch {}", snapshot.epoch);
+        tracing::info!("the ResourceManager listens at {bound}");
         let address = channel::host_port(&config.host, bound.port().into());
         let credentials = Arc::new(Credentials {
             root_key,
             authority,
             certificate_lifetime,
             host: config.host.clone(),
-            address,
+            address: all_addresses.unwrap_or(&address).into(),
             ca_certificate,
             standings: snapshot.standings.clone().into(),
         });
-        let (inbox, calls) = mpsc::channel(driver::INBOX);
+        let (inbox, mut calls) = mpsc::channel(driver::INBOX);
         let handle = Handle {
             inbox,
-            credentials: credentials.clone(),
-            uploads,
+            credentials,
+            uploads: Arc::new(uploads),
             owner: config.owner.as_str().into(),
             queue_file: Arc::new(queue_file),
             collection: collection.map(Arc::new),
             sessions: Arc::default(),
             timelines: Arc::new(Timelines::new(timelines)),
+            role: Arc::new(Role::new(etcd.is_some())),
         };
-        let (acceptor, renewals) = certification::own_acceptor(credentials.clone())?;
+        let (acceptor, renewals) = certification::own_acceptor(handle.credentials.clone())?;
 
         let serving = channel::server_behind_acceptor()
             // Masters send no heartbeats. Pings find one that is frozen, or whose machine has vanished.
@@ -123,15 +159,34 @@ impl ResourceManager {
             .add_routes(grpc::routes(&handle)?)
             // Only a server with a shutdown signal closes its connections when it is dropped.
             .serve_with_incoming_shutdown(acceptor.secure(incoming), std::future::pending());
-        let mut tasks = JoinSet::new();
-        tasks.spawn(Driver::new(settings, snapshot, store, credentials).run(calls));
-        tasks.spawn(async { serving.await.context("the ResourceManager can no longer accept connections") });
+        let role = handle.role.clone();
+        tasks.spawn(async move {
+            role.health.announce_lead(role.leads()).await;
+            serving.await.context("the ResourceManager can no longer accept connections")
+        });
+        if let Some(etcd) = etcd.clone() {
+            let (handle, address, store_folder) = (handle.clone(), address.clone(), config.store_folder());
+            tasks.spawn(Candidate { etcd, handle, settings, address, store_folder }.run(calls));
+        } else {
+            tracing::info!("serving, in epoch {}", snapshot.epoch);
+            let driver = Driver::new(settings, snapshot, store, &handle);
+            tasks.spawn(async move { driver.run(&mut calls).await });
+        }
         tasks.spawn(prune_uploads(handle.clone()));
         tasks.spawn(renewals);
         if let Some(collection) = &handle.collection {
             tasks.spawn(collection.clone().prune_for_ever());
         }
-        Ok(Self { handle, tasks })
+        Ok(Self { handle, address, etcd, tasks })
+    }
+
+    /// Stops it, and lets a standby take over at once.
+    pub async fn hand_over(mut self) {
+        self.tasks.shutdown().await;
+        if let Some(etcd) = &self.etcd {
+            self.handle.role.set(None).await;
+            let _ = tokio::time::timeout(RESIGN_WITHIN, etcd.resign()).await;
+        }
     }
 
     /// The way in, for callers in this process.
@@ -141,7 +196,7 @@ impl ResourceManager {
 
     /// The `host:port` at which others reach it.
     pub fn address(&self) -> &str {
-        &self.handle.credentials.address
+        &self.address
     }
 
     /// Makes a local file that never changes one of the owner's uploads, so that no client need send it.
@@ -173,12 +228,12 @@ impl ResourceManager {
     }
 }
 
-/// Ends only with the driver, whose own error says why.
 async fn prune_uploads(handle: Handle) -> anyhow::Result<()> {
     loop {
-        tokio::time::sleep(PRUNE_UPLOADS_EVERY).await;
-        let in_use = handle.call(|driver| Ok(driver.cluster.uploads_in_use())).await?;
-        let uploads = handle.uploads.clone();
-        tokio::task::spawn_blocking(move || uploads.prune(&in_use, Instant::now())).await?;
+        let _ = tokio::time::timeout(PRUNE_UPLOADS_EVERY, handle.uploads.crowded.notified()).await;
+        // A standby knows nothing of what is in use.
+        let Ok(in_use) = handle.call(|driver| Ok(driver.cluster.uploads_in_use())).await else { continue };
+        let Handle { uploads, role, .. } = handle.clone();
+        tokio::task::spawn_blocking(move || uploads.prune(&in_use, Instant::now(), || role.leads())).await?;
     }
 }

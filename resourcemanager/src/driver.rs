@@ -12,10 +12,12 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 use tonic::Status;
 
+use crate::Handle;
 use crate::cluster::{Batch, Cluster, Effect, Event, Now, Settings, Snapshot, attempt_is_over};
 use crate::credentials::Credentials;
 use crate::links::Links;
 use crate::pacing::Pace;
+use crate::role::Role;
 use crate::store::Store;
 
 /// Callers wait when this many calls do. All that wait are taken before one scheduling pass.
@@ -33,6 +35,9 @@ pub struct Driver {
     pub nodes: Links<String, ToNode>,
     pub masters: Links<AttemptId, ToMaster>,
     credentials: Arc<Credentials>,
+    role: Arc<Role>,
+    /// Effects were dropped because the lease had lapsed, so the core is of no more use.
+    has_lapsed: bool,
     started: Instant,
     pace: Pace,
     /// When to send what is held for a master.
@@ -48,17 +53,14 @@ pub struct Driver {
 }
 
 impl Driver {
-    pub fn new(
-        settings: Settings,
-        snapshot: Snapshot,
-        store: Option<Store>,
-        credentials: Arc<Credentials>,
-    ) -> Self {
+    pub fn new(settings: Settings, snapshot: Snapshot, store: Option<Store>, handle: &Handle) -> Self {
         Self {
             cluster: Cluster::new(Now { monotonic: 0, unix: unix_millis() }, settings, snapshot),
             nodes: Links::new(),
             masters: Links::new(),
-            credentials,
+            credentials: handle.credentials.clone(),
+            role: handle.role.clone(),
+            has_lapsed: false,
             started: Instant::now(),
             pace: Pace::new(Instant::now()),
             flushes: BinaryHeap::new(),
@@ -71,27 +73,37 @@ impl Driver {
         }
     }
 
-    /// Serves calls until the store fails. Going on would mean promising what a crash could take back.
-    pub async fn run(mut self, mut inbox: mpsc::Receiver<Call>) -> anyhow::Result<()> {
+    /// Serves calls until the store fails, or another may lead. Going on would mean promising what a crash or a
+    /// successor could take back.
+    pub async fn run(mut self, inbox: &mut mpsc::Receiver<Call>) -> anyhow::Result<()> {
         let mut calls = Vec::new();
         loop {
             self.flush_due();
             while self.settle() {}
+            if self.has_lapsed {
+                break;
+            }
             let deadline =
                 self.cluster.next_deadline().map(|millis| self.started + Duration::from_millis(millis));
             let deadline = deadline.into_iter().chain(self.flushes.peek().map(|next| next.0.0)).min();
             tokio::select! {
                 biased;
                 Some(written) = self.writing.join_next() => {
-                    self.store = Some(written.context("the store's thread failed")??);
+                    self.store = Some(written.context("the store's task failed")??);
                     let stored = self.stored();
                     self.note(stored);
                 }
-                1.. = inbox.recv_many(&mut calls, INBOX) => calls.drain(..).for_each(|call| call(&mut self)),
+                1.. = inbox.recv_many(&mut calls, INBOX) => {
+                    if !self.role.leads() {
+                        break;
+                    }
+                    calls.drain(..).for_each(|call| call(&mut self));
+                }
                 () = tokio::time::sleep_until(deadline.unwrap_or(self.started)), if deadline.is_some() => {}
-                else => return Ok(()),
+                else => break,
             }
         }
+        Ok(())
     }
 
     fn now(&self) -> Now {
@@ -177,6 +189,11 @@ impl Driver {
     /// Returns whether carrying out the effects gave the core further events.
     fn settle(&mut self) -> bool {
         let effects = self.cluster.settle(self.now());
+        // The process may have been paused since it last looked.
+        if !self.role.leads() {
+            self.has_lapsed = true;
+            return false;
+        }
         let events: Vec<Event> = effects.into_iter().filter_map(|effect| self.carry_out(effect)).collect();
         let again = !events.is_empty();
         events.into_iter().for_each(|event| self.note(event));
@@ -216,8 +233,8 @@ impl Driver {
 
     fn write(&mut self, batch: Batch) -> Option<Event> {
         self.awaiting_batch.append(&mut self.awaiting_next_batch);
-        let Some(mut store) = self.store.take() else { return Some(self.stored()) };
-        self.writing.spawn_blocking(move || store.commit(&batch).map(|()| store));
+        let Some(store) = self.store.take() else { return Some(self.stored()) };
+        self.writing.spawn(store.commit(batch));
         None
     }
 

@@ -20,6 +20,7 @@ use crate::collected_logs::Collection;
 use crate::credentials::{Caller, Credentials};
 use crate::driver::{Call, Driver};
 use crate::links::Opened;
+use crate::role::Role;
 use crate::sessions::Sessions;
 use crate::timelines::Timelines;
 use crate::uploads::Uploads;
@@ -46,6 +47,7 @@ pub struct Handle {
     pub(crate) collection: Option<Arc<Collection>>,
     pub(crate) sessions: Arc<Sessions>,
     pub(crate) timelines: Arc<Timelines>,
+    pub(crate) role: Arc<Role>,
 }
 
 pub(crate) fn unknown(id: ApplicationId) -> Status {
@@ -55,12 +57,19 @@ pub(crate) fn unknown(id: ApplicationId) -> Status {
 }
 
 pub(crate) fn stopped<Cause>(_: Cause) -> Status {
-    Status::unavailable("the ResourceManager is stopping")
+    Status::unavailable("the ResourceManager is stopping, or is a standby")
 }
 
 impl Handle {
+    /// False on a standby, which refuses every call as unavailable.
+    pub fn leads(&self) -> bool {
+        self.role.leads()
+    }
+
     /// Tells whose token this is.
     pub fn authenticate(&self, token: &str) -> Result<Caller, Status> {
+        // A standby has not heard of the latest revocations.
+        self.role.require_lead()?;
         self.credentials.authenticate(token)
     }
 
@@ -85,10 +94,10 @@ impl Handle {
         caller: &Caller,
         uploads: Vec<String>,
     ) -> Result<NewApplicationResponse, Status> {
-        let (user, mut missing_uploads) = (caller.user()?, uploads.clone());
+        let (user, named) = (caller.user()?, uploads.clone());
         let name = user.clone();
         let id = self.call(move |driver| driver.cluster.issue_id(&name, uploads)).await?;
-        missing_uploads.retain(|hash| self.uploads.lacks(&user, hash));
+        let missing_uploads = self.uploads.missing(&user, named).await?;
         Ok(NewApplicationResponse { id: Some(id), missing_uploads })
     }
 
@@ -98,6 +107,7 @@ impl Handle {
         caller: &Caller,
         chunks: impl Stream<Item = Result<Chunk, Status>> + Unpin,
     ) -> Result<String, Status> {
+        self.role.require_lead()?;
         self.uploads.clone().receive(caller.user()?, chunks).await
     }
 
@@ -222,7 +232,7 @@ impl Handle {
         if !self.call(move |driver| Ok(driver.cluster.has_live_application(&user))).await? {
             return Err(Status::permission_denied(format!("{:?} has no live application", request.user)));
         }
-        self.uploads.send(&request.user, &request.hash)
+        self.uploads.send(&request.user, &request.hash).await
     }
 
     /// Registers a master, and serves it until either side ends the stream.

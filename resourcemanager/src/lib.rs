@@ -14,6 +14,9 @@ mod config;
 mod credentials;
 mod daemon;
 mod driver;
+mod election;
+mod etcd;
+mod file_area;
 mod grpc;
 mod handle;
 mod links;
@@ -24,6 +27,7 @@ pub mod queues;
 #[cfg(test)]
 #[path = "../../tests/reference/mod.rs"]
 mod reference;
+mod role;
 #[doc(hidden)]
 pub mod scheduler;
 mod search;
@@ -39,3 +43,4 @@ pub use config::Config;
 pub use credentials::Caller;
 pub use daemon::{Lifespan, ResourceManager};
 pub use handle::Handle;
+pub use store::transfer::{export_state, import_state};

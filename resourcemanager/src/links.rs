@@ -1,6 +1,7 @@
 //! The open streams of nodes or of masters: one for each peer, with a bounded queue towards it.
 
 use std::hash::Hash;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use tokio::sync::{mpsc, oneshot};
 use tonic::Status;
@@ -13,6 +14,9 @@ const BACKLOG: usize = 1024;
 /// Tells a peer's current stream from those that it has replaced.
 #[derive(Clone, Copy, PartialEq)]
 pub struct LinkId(u64);
+
+/// Counted for the whole process, so that a stream of an earlier term cannot pass for one of this.
+static OPENED: AtomicU64 = AtomicU64::new(0);
 
 /// A message that can sometimes wait, and go as part of the next.
 pub trait Holdable {
@@ -38,18 +42,16 @@ pub struct Opened<Message> {
 
 pub struct Links<Peer, Message> {
     links: Map<Peer, Link<Message>>,
-    opened: u64,
 }
 
 impl<Peer: Eq + Hash, Message: Holdable> Links<Peer, Message> {
     pub fn new() -> Self {
-        Self { links: Map::default(), opened: 0 }
+        Self { links: Map::default() }
     }
 
     pub fn open(&mut self, peer: Peer) -> Opened<Message> {
         self.close(&peer, Status::unavailable("a newer stream with the same name has replaced this one"));
-        self.opened += 1;
-        let id = LinkId(self.opened);
+        let id = LinkId(OPENED.fetch_add(1, Ordering::Relaxed));
         let (sender, outgoing) = mpsc::channel(BACKLOG);
         let (open, closed) = oneshot::channel();
         self.links.insert(peer, Link { held: None, id, outgoing: sender, _open: open });

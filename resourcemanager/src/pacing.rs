@@ -57,14 +57,18 @@ impl Pace {
 /// Nothing waits for leave to forget, so it goes along with the next order or answers the next heartbeat.
 impl Holdable for ToNode {
     fn may_wait(&self) -> bool {
-        let Self { welcome, starts, stops, forget, finished, report_gap_millis, trust } = self;
+        let Self { welcome, starts, stops, forget, finished, expired, report_gap_millis, trust } = self;
         let has_orders = !starts.is_empty() || !stops.is_empty() || !finished.is_empty() || trust.is_some();
-        welcome.is_none() && report_gap_millis.is_none() && !has_orders && forget.len() < MOST_HELD
+        welcome.is_none()
+            && report_gap_millis.is_none()
+            && !has_orders
+            && forget.len() + expired.len() < MOST_HELD
     }
 
     fn absorb(&mut self, mut earlier: Self) {
         earlier.forget.append(&mut self.forget);
         self.forget = earlier.forget;
+        self.expired.append(&mut earlier.expired);
     }
 }
 

@@ -16,6 +16,7 @@ mod queues;
 mod restarts;
 mod run;
 mod setup;
+mod state;
 mod streaming;
 mod upkeep;
 mod web;

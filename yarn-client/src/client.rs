@@ -1,13 +1,15 @@
 //! A user's calls to the ResourceManager.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use ryarn_proto::channel::{self, Channel, Connection};
 use ryarn_proto::client_service_client::ClientServiceClient;
 use ryarn_proto::config::{self, ClientConfig};
-use ryarn_proto::{ApplicationId, NewApplicationRequest, Submission, required};
+use ryarn_proto::{ApplicationId, NewApplicationRequest, Submission, SubmitResponse, required};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Code, Response, Status};
@@ -19,7 +21,10 @@ use crate::{Error, Upload, known_hashes};
 /// How long a ResourceManager that has answered before may take to come back.
 const PATIENCE: Duration = Duration::from_secs(60);
 
-/// How often the uploads of one submission may be cut off.
+/// How long a cluster with standbys may take to answer for the first time, as it may be between leaders.
+const ELECTION_PATIENCE: Duration = Duration::from_secs(8);
+
+/// How often the uploads of one submission may be cut off, or its id may lapse.
 const MAX_RESTARTS: u32 = 3;
 
 /// One user's connection to a cluster.
@@ -29,6 +34,8 @@ pub struct Client {
     pub(crate) config: ClientConfig,
     config_path: PathBuf,
     has_answered: AtomicBool,
+    /// The files of the applications that have an id, and are yet to be submitted.
+    unsubmitted: Mutex<HashMap<ApplicationId, Vec<Upload>>>,
     pub(crate) patience: Duration,
 }
 
@@ -57,6 +64,7 @@ impl Client {
             config,
             config_path: config_path.into(),
             has_answered: AtomicBool::new(false),
+            unsubmitted: Mutex::default(),
             patience: PATIENCE,
         })
     }
@@ -89,7 +97,9 @@ impl Client {
             if !self.patience.is_zero() {
                 known_hashes::keep();
             }
-            return Ok(required(answer.id, "id")?);
+            let id = required(answer.id, "id")?;
+            self.unsubmitted().insert(id, uploads.to_vec());
+            return Ok(id);
         }
     }
 
@@ -105,20 +115,42 @@ impl Client {
         Ok(())
     }
 
-    /// Returns once the cluster has stored the application durably.
-    pub async fn submit(&self, submission: Submission) -> Result<(), Error> {
-        self.call(submission, |mut service, request| async move { service.submit(request).await })
-            .await
-            .map(drop)
+    fn unsubmitted(&self) -> MutexGuard<'_, HashMap<ApplicationId, Vec<Upload>>> {
+        self.unsubmitted.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Returns the application's id once the cluster has stored it durably. That is a new one if the
+    /// ResourceManager that issued the first has been replaced meanwhile.
+    pub async fn submit(&self, submission: Submission) -> Result<ApplicationId, Error> {
+        Ok(self.submit_anew_if_lapsed(submission).await?.0)
+    }
+
+    async fn submit_anew_if_lapsed(
+        &self,
+        mut submission: Submission,
+    ) -> Result<(ApplicationId, SubmitResponse), Error> {
+        let mut restarts = 0..MAX_RESTARTS;
+        loop {
+            let id = submission.id.unwrap_or_default();
+            let uploads = self.unsubmitted().remove(&id);
+            let submit = |mut service: ClientServiceClient<Channel>, request| async move {
+                service.submit(request).await
+            };
+            match (self.patiently(submission.clone(), submit).await, uploads) {
+                (Err(status), Some(uploads))
+                    if status.code() == Code::Aborted && restarts.next().is_some() =>
+                {
+                    submission.id = Some(self.new_application(&uploads).await?);
+                }
+                (answer, _) => return Ok((id, answer.map_err(|status| self.explain(status))?)),
+            }
+        }
     }
 
     /// Submits an application whose master is the caller, and registers it. The submission names no
     /// `master`. If this process dies, the application fails and its containers are stopped.
     pub async fn submit_unmanaged(&self, submission: Submission) -> Result<Master, Error> {
-        let submission = Submission { unmanaged: true, ..submission };
-        let answer = self
-            .call(submission, |mut service, request| async move { service.submit(request).await })
-            .await?;
+        let (_, answer) = self.submit_anew_if_lapsed(Submission { unmanaged: true, ..submission }).await?;
         let channel = self.connection.with_token(&answer.master_token)?;
         Master::attach(channel, self.config.ca_certificate.clone(), !self.patience.is_zero()).await
     }
@@ -142,9 +174,23 @@ impl Client {
     where
         Call: Future<Output = Result<Response<Answer>, Status>>,
     {
-        let patience = if self.has_answered.load(Ordering::Relaxed) { self.patience } else { Duration::ZERO };
-        let answer = until_answered(patience, || method(self.service.clone(), request.clone())).await;
-        let answer = answer.map_err(|status| self.explain(status))?;
+        self.patiently(request, method).await.map_err(|status| self.explain(status))
+    }
+
+    async fn patiently<Request: Clone, Answer, Call>(
+        &self,
+        request: Request,
+        method: impl Fn(ClientServiceClient<Channel>, Request) -> Call,
+    ) -> Result<Answer, Status>
+    where
+        Call: Future<Output = Result<Response<Answer>, Status>>,
+    {
+        let patience = match self.has_answered.load(Ordering::Relaxed) {
+            true => self.patience,
+            false if channel::names_several(&self.config.resourcemanager) => ELECTION_PATIENCE,
+            false => Duration::ZERO,
+        };
+        let answer = until_answered(patience, || method(self.service.clone(), request.clone())).await?;
         self.has_answered.store(true, Ordering::Relaxed);
         Ok(answer.into_inner())
     }

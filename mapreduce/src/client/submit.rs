@@ -120,6 +120,5 @@ pub(super) async fn submit(
         cleanup: launch(&ryarn, wire::CLEANUP_COMMAND, &plan_file).map(with_credentials),
         ..Submission::default()
     };
-    client.submit(submission).await?;
-    Ok(id)
+    Ok(client.submit(submission).await?)
 }

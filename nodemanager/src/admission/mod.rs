@@ -101,7 +101,8 @@ impl Admission {
     pub fn new(node: Arc<Handle>) -> anyhow::Result<Self> {
         let service =
             ContainerServiceServer::new(Service(node.clone())).max_decoding_message_size(MESSAGE_BYTES);
-        let routes = introspection::add_to(Routes::new(service), &[SERVICE_NAME], Ok)?.prepare();
+        let routes =
+            introspection::add_to(Routes::new(service), &[SERVICE_NAME], &Default::default(), Ok)?.prepare();
         Ok(Self(Arc::new(Shared { node, routes, lines: Lines::default(), gates: Mutex::default() })))
     }
 

@@ -21,6 +21,8 @@ use session::{Condition, Session};
 
 /// How long a finished application's late starts are refused: as long as a container token lasts.
 const FINISHED_MEMORY: Duration = Duration::from_secs(86_400);
+/// Or until so many more have finished. The ResourceManager stops a container that starts later still.
+const MOST_FINISHED: usize = 2048;
 
 /// How often the disk may fail under one application at no cost to it. One that fills the disk by itself
 /// would otherwise be retried for ever.
@@ -344,7 +346,10 @@ impl Lifecycle {
     }
 
     fn forget(&mut self, now: Duration, id: ApplicationId) {
-        while let Some((_, old)) = self.finished_until.pop_front_if(|(until, _)| *until <= now) {
+        while let Some((_, old)) = self
+            .finished_until
+            .pop_front_if(|(until, _)| *until <= now || self.finished.len() >= MOST_FINISHED)
+        {
             self.finished.remove(&old);
         }
         self.applications.remove(&id);

@@ -60,7 +60,13 @@ impl Node {
     fn register(&mut self, epoch: u64) -> FromNode {
         self.on(Event::Attached(Registration::default()));
         let first = self.report();
-        let welcome = Welcome { epoch, heartbeat_millis: 1000, owner: "ann".into(), registration_number: 1 };
+        let welcome = Welcome {
+            epoch,
+            heartbeat_millis: 1000,
+            owner: "ann".into(),
+            registration_number: 1,
+            epoch_began_at: 0,
+        };
         self.order(ToNode { welcome: Some(welcome), ..ToNode::default() });
         first
     }

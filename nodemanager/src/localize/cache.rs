@@ -28,6 +28,9 @@ use crate::removal::remove_tree;
 
 const CONTENT: &str = "content";
 const MAX_ENTRIES: usize = 10_000;
+/// Each job leaves a small file of its own, and such a file is quickly fetched again.
+const SMALL_BYTES: u64 = 64 << 10;
+const MOST_SMALL_ENTRIES: usize = 256;
 /// The modification time of every cached file, in 2000. Modes do not stop a container that runs as root from
 /// writing, but this shows that it did.
 const SEALED_AT: Duration = Duration::from_secs(946_684_800);
@@ -88,9 +91,14 @@ impl Index {
         Some(lease)
     }
 
-    fn remove_stalest(&mut self) -> Option<Lease> {
-        let unused = self.entries.values().filter(|entry| Arc::strong_count(&entry.lease.0) == 1);
-        let lease = unused.min_by_key(|entry| entry.last_used)?.lease.clone();
+    fn unused(&self, most_bytes: u64) -> impl Iterator<Item = &Entry> {
+        self.entries
+            .values()
+            .filter(move |entry| entry.bytes <= most_bytes && Arc::strong_count(&entry.lease.0) == 1)
+    }
+
+    fn remove_stalest(&mut self, most_bytes: u64) -> Option<Lease> {
+        let lease = self.unused(most_bytes).min_by_key(|entry| entry.last_used)?.lease.clone();
         self.bytes = self.bytes.saturating_sub(self.entries.remove(lease.entry())?.bytes);
         Some(lease)
     }
@@ -185,13 +193,25 @@ impl Cache {
     pub fn trim_to(&self, limit: u64) {
         let mut index = lock(&self.index);
         while (index.bytes > limit || index.entries.len() > MAX_ENTRIES)
-            && let Some(evicted) = index.remove_stalest()
+            && let Some(evicted) = index.remove_stalest(u64::MAX)
         {
-            // Renamed first, so that a crash never leaves half an entry under an entry's name.
-            let aside = self.aside();
-            if fs::rename(self.folder.join(evicted.entry()), &aside).is_ok() {
-                self.chores.remove(aside);
-            }
+            self.discard(&evicted);
+        }
+    }
+
+    /// Evicts all but the latest small entries. For the end of an application, which leaves some.
+    pub fn trim_small(&self) {
+        let mut index = lock(&self.index);
+        for _ in MOST_SMALL_ENTRIES..index.unused(SMALL_BYTES).count() {
+            index.remove_stalest(SMALL_BYTES).into_iter().for_each(|evicted| self.discard(&evicted));
+        }
+    }
+
+    fn discard(&self, evicted: &Lease) {
+        // Renamed first, so that a crash never leaves half an entry under an entry's name.
+        let aside = self.aside();
+        if fs::rename(self.folder.join(evicted.entry()), &aside).is_ok() {
+            self.chores.remove(aside);
         }
     }
 

@@ -118,7 +118,7 @@ impl Cluster {
         }
         let named = self.admission.users.get_mut(&user).and_then(|own| own.take_unused(id));
         let mut uploads = named.ok_or_else(|| {
-            Status::failed_precondition(format!(
+            Status::aborted(format!(
                 "{id} was not issued to {user} since the ResourceManager started, or has lapsed behind newer \
                  ones; submit again with a new id"
             ))

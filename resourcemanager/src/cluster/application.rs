@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use ryarn_proto::{ApplicationId, AttemptId, ContainerId, Resources};
 
 use super::mailbox::Mailbox;
+use super::timers::Timer;
 use super::{ApplicationRecord, Cluster};
 use crate::scheduler::{NodeId, Role, Set, Terms};
 
@@ -65,6 +66,17 @@ impl Application {
         self.record.submission.keep_containers && !self.has_outcome()
     }
 
+    /// Whether its next step would be unsafe on a partial picture of its containers.
+    pub fn needs_all_nodes(&self) -> bool {
+        match self.phase {
+            Phase::Recovered => !self.record.submission.unmanaged,
+            // A master learns what it has inherited only once.
+            Phase::Launched { .. } => self.keeps_containers() && self.record.attempt > 1,
+            Phase::Closing => false,
+            _ => true,
+        }
+    }
+
     pub fn master_size(&self) -> Resources {
         self.record.submission.master_size.clone().unwrap_or_default()
     }
@@ -120,13 +132,15 @@ impl Cluster {
     }
 
     /// Takes the application's next step, if it has one. No step is taken on a record that a crash could
-    /// take back, or on a partial picture of the containers.
+    /// take back.
     pub(super) fn advance(&mut self, id: ApplicationId) {
         let saved = self.is_saved(id);
-        let Some(application) = self.live.get_mut(&id).filter(|application| saved && !application.relearning)
-        else {
+        let Some(application) = self.live.get_mut(&id).filter(|_| saved) else { return };
+        if application.relearning
+            && (self.timers.is_set(Timer::NodesReturning) || application.needs_all_nodes())
+        {
             return;
-        };
+        }
         match &application.phase {
             Phase::Recovered if application.record.submission.unmanaged => {
                 self.found_master(id);

@@ -171,8 +171,12 @@ impl Cluster {
         self.finished.insert(id, record);
         self.finish_order.push_back(id);
         let excess = self.finish_order.len().saturating_sub(self.settings.max_finished_applications);
-        for oldest in self.finish_order.drain(..excess) {
-            self.finished.remove(&oldest);
+        for oldest in Vec::from_iter(self.finish_order.drain(..excess)) {
+            for name in self.finished.remove(&oldest).map(|record| record.nodes).unwrap_or_default() {
+                if let Some(&node) = self.node_ids.get(&name) {
+                    self.tell_node(node, |message| message.expired.push(oldest));
+                }
+            }
             self.journal.applications.insert(oldest);
         }
     }

@@ -78,6 +78,13 @@ impl Mailbox {
         self.stream = Stream::Greeted;
     }
 
+    /// Has the next message be another greeting, if there was one.
+    pub fn owe_greeting(&mut self) {
+        if self.stream == Stream::Greeted {
+            self.stream = Stream::Opened;
+        }
+    }
+
     pub fn post(&mut self, news: News) {
         self.unsent.push(news);
     }

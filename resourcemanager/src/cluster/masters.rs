@@ -98,6 +98,7 @@ impl Cluster {
         let mut greeting = Registered {
             attempt: Some(attempt),
             decided: application.record.decided,
+            incomplete: application.relearning,
             checkpoint: application
                 .record
                 .report

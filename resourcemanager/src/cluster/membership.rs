@@ -161,6 +161,7 @@ impl Cluster {
         let welcome = Welcome {
             registration_number: self.member(node).registrations,
             epoch: self.epoch,
+            epoch_began_at: self.cluster_timestamp,
             heartbeat_millis: u32::try_from(self.settings.node_expiry_millis / HEARTBEATS_PER_EXPIRY)
                 .unwrap_or(u32::MAX),
             owner: self.settings.owner.clone(),

@@ -296,6 +296,7 @@ impl Cluster {
             Timer::EndingStuck(id) => self.give_up_step(id),
             Timer::KillPutOff(id) => self.kill_despite_decision(id),
             Timer::AllDisksBad => self.fail_stranded(),
+            Timer::NodesReturning => self.touched.extend(self.live.keys()),
             Timer::Vetting => self.vet(),
             Timer::Rebalance | Timer::Review => {}
         }

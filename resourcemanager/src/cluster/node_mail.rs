@@ -17,7 +17,8 @@ pub struct NodeMail {
 
 fn has_room(message: &ToNode) -> bool {
     message.starts.len() < MAX_STARTS_PER_MESSAGE
-        && message.stops.len() + message.forget.len() + message.finished.len() < MAX_IDS_PER_MESSAGE
+        && message.stops.len() + message.forget.len() + message.finished.len() + message.expired.len()
+            < MAX_IDS_PER_MESSAGE
 }
 
 impl NodeMail {

@@ -1,8 +1,9 @@
 //! Picking up after a restart.
 //!
 //! Applications and the list of nodes come from the store, and containers from the nodes. New applications
-//! are served as soon as one node is back. Older ones stand still until every node has returned or expired,
-//! because only then is it known which of their containers are gone.
+//! are served as soon as one node is back. So are older ones whose master is found, after a moment for the
+//! other nodes: a leader's machine often takes a node with it. The rest stand still until every node has returned
+//! or expired, because only then is it known which of their containers are gone.
 
 use ryarn_proto::exit_status::KILLED_BY_RESOURCEMANAGER;
 use ryarn_proto::{
@@ -10,13 +11,16 @@ use ryarn_proto::{
 };
 
 use super::application::Phase;
-use super::mailbox::Stream;
+use super::mailbox::{Mailbox, Stream};
 use super::masters::REATTACH_MILLIS;
 use super::membership::Presence;
 use super::timers::Timer;
 use super::validation::cut_diagnostics;
 use super::{ApplicationRecord, Cluster, Snapshot};
 use crate::scheduler::{Container, MASTER_SEQUENCE, NodeId, Role};
+
+/// Longer than a node pauses between its tries.
+const RETURN_MILLIS: u64 = 300;
 
 impl Cluster {
     pub(super) fn restore(&mut self, snapshot: Snapshot) {
@@ -45,6 +49,9 @@ impl Cluster {
         }
         for application in self.live.values_mut() {
             application.relearning = !self.expected.is_empty();
+        }
+        if !self.expected.is_empty() {
+            self.timers.set(Timer::NodesReturning, RETURN_MILLIS);
         }
         // A kill that was put off for a decision is not stored.
         self.kill_for_the_revoked();
@@ -111,7 +118,9 @@ impl Cluster {
     pub(super) fn stop_expecting(&mut self, node: NodeId) {
         if self.expected.remove(&node) && self.expected.is_empty() {
             for (&id, application) in &mut self.live {
-                application.relearning = false;
+                if std::mem::take(&mut application.relearning) {
+                    application.mailbox.iter_mut().for_each(Mailbox::owe_greeting);
+                }
                 self.touched.insert(id);
             }
         }

@@ -19,6 +19,8 @@ pub enum Timer {
     KillPutOff(ApplicationId),
     /// Applications that came before any node are checked against those that have come since.
     Vetting,
+    /// After a restart, the nodes that are well have had time to return.
+    NodesReturning,
     /// Every node has been out of service for its disk.
     AllDisksBad,
     /// Surpluses may be computed again.

@@ -137,7 +137,7 @@ impl Cluster {
 
     fn why_waiting(&self, application: &application::Application) -> Option<String> {
         let record = &application.record;
-        if application.relearning {
+        if application.relearning && application.needs_all_nodes() {
             let nodes = self.expected.len();
             return Some(format!(
                 "waiting for {nodes} node(s) to return after a restart of the ResourceManager"

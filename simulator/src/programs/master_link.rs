@@ -83,8 +83,10 @@ impl MasterLink {
                 if let Some(registered) = &message.registered {
                     self.inherits_decision.get_or_insert(registered.decided);
                 }
+                let is_greeting = message.registered.is_some();
                 self.ledger.receive(*message);
-                if !std::mem::replace(&mut self.is_registered, true) && self.ledger.has_doubts() {
+                self.is_registered = true;
+                if is_greeting && self.ledger.has_doubts() {
                     system.set_alarm(me, RELEARNING, Alarm::Recheck(stream));
                 }
                 self.failed_streams = 0;

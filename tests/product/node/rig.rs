@@ -175,7 +175,7 @@ impl Rig {
                 max_attempts: 1,
                 ..Submission::default()
             };
-            client.submit(submission).await.map(|()| id)
+            client.submit(submission).await
         })
     }
 

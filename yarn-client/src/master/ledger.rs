@@ -81,7 +81,7 @@ impl Ledger {
 
     pub fn receive(&mut self, message: ToMaster) {
         if let Some(registered) = message.registered {
-            self.resync(registered.containers.into_iter().collect());
+            self.resync(registered.containers.into_iter().collect(), !registered.incomplete);
         }
         self.received = message.sequence;
         self.unacknowledged += message.grants.len() + message.completions.len();
@@ -113,7 +113,7 @@ impl Ledger {
     }
 
     /// Says everything again, to a stream that knows nothing.
-    fn resync(&mut self, live: BTreeSet<ContainerId>) {
+    fn resync(&mut self, live: BTreeSet<ContainerId>, is_complete: bool) {
         self.demand.retain(|_, ask| ask.count > 0);
         let unwanted = |id: &ContainerId| self.containers.get(id).is_none_or(|holding| holding.released);
         self.unsent = Unsent {
@@ -122,11 +122,10 @@ impl Ledger {
             releases: live.iter().copied().filter(unwanted).collect(),
             report: self.report.is_some(),
         };
-        // A ResourceManager that has just restarted has yet to hear from its nodes, so one absence proves
-        // nothing.
+        // Its completion may be on the way, so one absence proves nothing.
         let mut gone = Vec::new();
         for (id, holding) in &mut self.containers {
-            let is_absent = !live.contains(id);
+            let is_absent = is_complete && !live.contains(id);
             if is_absent && holding.doubtful {
                 gone.push(*id);
             }
@@ -285,6 +284,18 @@ mod tests {
         ledger.receive(ToMaster { sequence: 3, completions, ..ToMaster::default() });
         assert!(matches!(&drain(&mut ledger)[..], [Event::Granted(_), Event::Completed(_)]));
         assert_eq!(ledger.take_message().releases, [id(7)]);
+    }
+
+    #[test]
+    fn no_container_is_given_up_while_nodes_have_yet_to_return() {
+        let mut ledger = Ledger::default();
+        ledger.receive(grants(2, &[7]));
+        drain(&mut ledger);
+        for _ in 0..3 {
+            let registered = Some(Registered { incomplete: true, ..Registered::default() });
+            ledger.receive(ToMaster { sequence: 1, registered, ..ToMaster::default() });
+        }
+        assert!(!ledger.has_doubts() && drain(&mut ledger).is_empty());
     }
 
     #[test]

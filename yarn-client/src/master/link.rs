@@ -52,8 +52,7 @@ pub(super) async fn attach(service: Service, patience: Duration) -> Attached {
 
 impl Link {
     pub(super) fn open(mut stream: Stream, first: ToMaster, ledger: &mut Ledger) -> Self {
-        ledger.receive(first);
-        stream.recheck = ledger.has_doubts().then(|| Instant::now() + RELEARNING);
+        take_in(first, ledger, &mut stream.recheck);
         Self::Open(Box::new(stream))
     }
 
@@ -97,6 +96,14 @@ fn is_worth_reconnecting(status: &Status) -> bool {
     is_connection_loss(status) || matches!(status.code(), Code::Aborted | Code::ResourceExhausted)
 }
 
+fn take_in(message: ToMaster, ledger: &mut Ledger, recheck: &mut Option<Instant>) {
+    let is_greeting = message.registered.is_some();
+    ledger.receive(message);
+    if is_greeting {
+        *recheck = ledger.has_doubts().then(|| Instant::now() + RELEARNING);
+    }
+}
+
 impl Stream {
     async fn exchange(&mut self, ledger: &mut Ledger) -> Result<(), Status> {
         tokio::select! {
@@ -104,7 +111,8 @@ impl Stream {
             // If sending has failed, the incoming side will say why.
             Ok(room) = self.outgoing.reserve(), if ledger.has_message() => room.send(ledger.take_message()),
             message = self.incoming.message() => {
-                ledger.receive(message?.ok_or_else(|| Status::unavailable("it ended the stream"))?);
+                let message = message?.ok_or_else(|| Status::unavailable("it ended the stream"))?;
+                take_in(message, ledger, &mut self.recheck);
             }
             () = sleep_until(self.recheck.unwrap_or_else(Instant::now)), if self.recheck.is_some() => {
                 self.recheck = None;

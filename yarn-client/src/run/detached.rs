@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use prost::Message;
 use ryarn_proto::container_env::SECRETS_DIR;
-use ryarn_proto::{ApplicationId, Launch, Resources, Submission};
+use ryarn_proto::{Launch, Resources, Submission};
 
 use super::plan::Plan;
 use super::{Request, block_on, shell};
@@ -44,8 +44,8 @@ pub(super) fn add_master(Request { plan, submission, uploads }: &mut Request) ->
     Ok(())
 }
 
-pub(super) async fn submit(client: &Client, id: ApplicationId, submission: Submission) -> Result<(), Error> {
-    client.submit(submission).await?;
+pub(super) async fn submit(client: &Client, submission: Submission) -> Result<(), Error> {
+    let id = client.submit(submission).await?;
     note(&format!("Submitted {id}. `ryarn logs -f {id}` prints its output."));
     output(format!("{id}\n").as_bytes()).map(drop)
 }

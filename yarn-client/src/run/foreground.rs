@@ -20,13 +20,13 @@ const EXPLANATION_INTERVAL: Duration = Duration::from_secs(10);
 
 pub(super) async fn run(
     client: &Client,
-    id: ApplicationId,
     Request { plan, submission, .. }: Request,
     interrupts: &mut Interrupts,
 ) -> Result<(), Error> {
     let (mut output, mut printing) = Output::new(&plan);
     let waiting = output.waiting();
     let mut master = client.submit_unmanaged(submission).await?;
+    let id = master.attempt().application_id();
     note(&format!("Running as {id}."));
     let run = async {
         let outcome = tokio::select! {

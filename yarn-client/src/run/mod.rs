@@ -60,8 +60,8 @@ pub fn run(
         };
         request.submission.id = Some(id);
         match request.plan.detached {
-            true => detached::submit(&client, id, request.submission).await,
-            false => foreground::run(&client, id, request, &mut interrupts).await,
+            true => detached::submit(&client, request.submission).await,
+            false => foreground::run(&client, request, &mut interrupts).await,
         }
     })?;
     Ok(ExitCode::SUCCESS)

@@ -141,7 +141,7 @@ impl FakeMaster {
         let mut releases = Vec::new();
         if let Some(registered) = &message.registered {
             releases.extend(registered.containers.iter().filter(|id| !self.held.contains(id)));
-            self.held.retain(|id| registered.containers.contains(id));
+            self.held.retain(|id| registered.incomplete || registered.containers.contains(id));
         }
         let ask = Ask {
             size: Some(self.job.size.clone()),

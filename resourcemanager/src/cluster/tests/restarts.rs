@@ -101,3 +101,25 @@ fn a_loss_that_the_master_missed_is_told_after_a_restart_and_not_to_new_applicat
     assert_eq!(world.losses_heard(id.attempt(1)), ["b"]);
     assert_eq!(world.losses_heard(new.attempt(1)), [""; 0]);
 }
+
+#[test]
+fn an_older_application_is_served_while_a_node_is_missing_and_greeted_again_when_it_returns() {
+    let mut world = World::with([node("a", 8192, 1), node("b", 4096, 1)]);
+    let id = world.submit(3);
+    let (master, [near, far]) = (id.attempt(1), world.tasks_of(id)[..].try_into().unwrap());
+    let greetings = |world: &World| -> Vec<_> {
+        let all = world.masters[&master].heard.iter().filter_map(|message| message.registered.as_ref());
+        all.skip(1).map(|it| (it.incomplete, it.containers.contains(&far))).collect()
+    };
+    world.restart();
+    world.connect_node("a");
+    world.exit(near, 0);
+    world.wait(1000);
+    assert_eq!(greetings(&world), [(true, false)]);
+    assert!(world.running().iter().any(|container| container.epoch() == 2), "nothing was granted");
+
+    world.connect_node("b");
+    world.run();
+    assert_eq!(greetings(&world), [(true, false), (false, true)]);
+    assert!(world.running().contains(&far));
+}

@@ -1,0 +1,71 @@
+//! Backups of a ResourceManager on sled, and settings for etcd that are refused. `tests/interop` has real etcd.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use crate::cluster::{COUNTS, TEXT, detach};
+use crate::harness::{Finished, Sandbox, wait_until};
+
+const CONFIG: &str = "--config=../cluster/resourcemanager.toml";
+
+fn state(sandbox: &Sandbox, verb: &str, file: &str) -> Finished {
+    sandbox.run(&["state", verb, file, CONFIG])
+}
+
+#[test]
+fn a_backup_of_a_running_cluster_restores_it_and_overwrites_nothing() {
+    let mut sandbox = Sandbox::new();
+    sandbox.init(1);
+    sandbox.write("in", TEXT);
+    let resourcemanager = sandbox.spawn(&["resourcemanager", CONFIG]).up();
+    let waiting = detach(&sandbox, "in", "out");
+    sandbox.write("ann.toml", sandbox.run(&["user", "add", "ann"]).succeeds().stdout);
+    sandbox.run(&["user", "revoke", "ann"]).succeeds();
+
+    state(&sandbox, "export", "backup").succeeds();
+    assert_eq!(sandbox.path("backup").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    state(&sandbox, "export", "backup").exits(2).says("not overwritten");
+    state(&sandbox, "import", "backup").exits(2).says("another ResourceManager is using it");
+    drop(resourcemanager);
+    state(&sandbox, "import", "backup").exits(2).says("holds a state");
+    state(&sandbox, "export", "stopped").succeeds();
+    let backup = fs::read(sandbox.path("backup")).unwrap();
+    assert_eq!(fs::read(sandbox.path("stopped")).unwrap(), backup);
+
+    fs::remove_dir_all(sandbox.path("../cluster/state/resourcemanager/store")).unwrap();
+    state(&sandbox, "export", "nothing").exits(2).says("nothing to export");
+    sandbox.write("cut", &backup[..backup.len() - 1]);
+    state(&sandbox, "import", "cut").exits(2).says("cut short");
+    state(&sandbox, "import", "backup").succeeds();
+    sandbox.start_cluster();
+    sandbox.run(&["app", "wait", &waiting]).succeeds();
+    assert_eq!(sandbox.output("out"), COUNTS);
+    sandbox.run(&["app", "list", "--config=ann.toml"]).exits(2).says("revoked");
+}
+
+#[test]
+fn settings_for_etcd_that_are_partial_or_unsafe_are_refused() {
+    let mut sandbox = Sandbox::new();
+    sandbox.init(1);
+    let refused = |key, value: toml::Value, words| {
+        sandbox.configure("resourcemanager", key, value);
+        sandbox.run(&["resourcemanager", CONFIG]).exits(2).says(words);
+    };
+    refused("etcd", vec!["https://127.0.0.1:1"].into(), "`resourcemanagers` go together");
+    refused("resourcemanagers", "127.0.0.1:1,127.0.0.1".into(), "write HOST:PORT");
+    refused("resourcemanagers", "127.0.0.1:1,127.0.0.1:2".into(), "add `file_area`");
+    refused("file_area", sandbox.path("files").to_str().unwrap().into(), "add `etcd_ca_certificate`");
+}
+
+#[test]
+fn the_logs_of_a_forgotten_application_go_with_it() {
+    let mut sandbox = Sandbox::new();
+    sandbox.init(1);
+    sandbox.configure("resourcemanager", "max_finished_applications", 1);
+    sandbox.start_cluster();
+    let logs = || sandbox.list("../cluster/state/node-1/logs");
+    sandbox.run(&["run", "echo", "first"]).succeeds();
+    let first = logs().pop().unwrap();
+    sandbox.run(&["run", "echo", "second"]).succeeds();
+    wait_until("only the second's logs to be left", || matches!(&logs()[..], [only] if *only != first));
+}
