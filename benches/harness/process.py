@@ -65,13 +65,15 @@ class Daemon:
     process: subprocess.Popen[bytes]
     log: Path
 
-    def wait_until(self, ready: Callable[[], bool]) -> None:
+    def output(self) -> str:
+        return self.log.read_text(errors="replace")
+
+    def wait_until(self, ready: Callable[[], bool], pause: float = 0.1) -> None:
         deadline = time.monotonic() + START_SECONDS
         while not ready():
             if self.process.poll() is not None or time.monotonic() > deadline:
-                output = _tail(self.log.read_text(errors="replace"))
-                raise Failure(f"{self.log.stem} did not become ready:\n{output}")
-            time.sleep(0.1)
+                raise Failure(f"{self.log.stem} did not become ready:\n{_tail(self.output())}")
+            time.sleep(pause)
 
 
 @contextmanager
@@ -93,6 +95,13 @@ def daemon(
                 child.communicate(timeout=STOP_SECONDS)
             except subprocess.TimeoutExpired:
                 child.kill()
+
+
+def family(pid: int) -> list[Path]:
+    """The /proc folders of a process and then its descendants."""
+    folder = Path("/proc", str(pid))
+    children = [pid for file in folder.glob("task/*/children") for pid in file.read_text().split()]
+    return [folder, *(member for child in children for member in family(int(child)))]
 
 
 def status(folder: Path, field: str) -> int:

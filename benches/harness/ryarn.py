@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from harness import process
 from harness.cache import ROOT, scratch
@@ -41,6 +42,10 @@ class Ryarn:
     def command(self, *args: Argument, check: bool = True) -> Finished:
         return self._run(*args, check=check)
 
+    def applications(self) -> list[dict[str, Any]]:
+        listing: list[dict[str, Any]] = json.loads(self._run("app", "list", "--json").stdout)
+        return listing
+
     def sort(self, source: Path, output: Path) -> None:
         self.mr("sort", source, output)
 
@@ -65,19 +70,20 @@ class Ryarn:
                 yield client
 
     @contextmanager
-    def resourcemanager(self) -> Iterator[tuple[Path, "Ryarn", Daemon]]:
+    def resourcemanager(self, **settings: object) -> Iterator[tuple[Path, "Ryarn", Daemon]]:
         """Yields a new cluster's folder, a client and the ResourceManager. No node runs."""
         with self._new_cluster(1) as (folder, client):
             config = folder / "resourcemanager.toml"
+            configure(config, settings)
             with self._daemon(folder, "resourcemanager", "--config", config) as manager:
                 manager.wait_until(lambda: client._running_nodes() is not None)
                 yield folder, client, manager
 
     @contextmanager
-    def separate_daemons(self) -> Iterator[tuple["Ryarn", Daemon, Daemon]]:
+    def separate_daemons(self, **settings: object) -> Iterator[tuple["Ryarn", Daemon, Daemon]]:
         """Yields a client, the ResourceManager and the NodeManager of a new one-node cluster."""
         with (
-            self.resourcemanager() as (folder, client, manager),
+            self.resourcemanager(**settings) as (folder, client, manager),
             self._daemon(folder, "nodemanager", "--config", folder / "node-1.toml") as node,
         ):
             node.wait_until(lambda: client._running_nodes() == 1)
@@ -115,9 +121,9 @@ class Ryarn:
 
 
 def configure(file: Path, settings: dict[str, object]) -> None:
-    """Sets keys in a daemon's file."""
+    """Sets keys in a configuration file. `None` removes one."""
     kept = [line for line in file.read_text().splitlines() if line.split(" ")[0] not in settings]
-    given = [f"{key} = {json.dumps(value)}" for key, value in settings.items()]
+    given = [f"{key} = {json.dumps(it)}" for key, it in settings.items() if it is not None]
     file.write_text("\n".join([*given, *kept, ""]))
 
 

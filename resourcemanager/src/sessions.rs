@@ -81,6 +81,7 @@ impl Handle {
     }
 
     pub(crate) fn authenticate_session(&self, token: &str) -> Result<Caller, Status> {
+        self.role.require_lead()?;
         self.narrow_caller(&self.credentials.root_key, token, PAGES)
     }
 

@@ -22,8 +22,8 @@ def daemons(plan: Plan) -> Iterator[Row]:
         warm_up(client.sort, lines.random(JOB_BYTES))
         time.sleep(SETTLE_SECONDS)
         families = {
-            "ResourceManager": _family(manager.process.pid),
-            "NodeManager": _family(node.process.pid),
+            "ResourceManager": process.family(manager.process.pid),
+            "NodeManager": process.family(node.process.pid),
         }
         before = {name: _switches(family) for name, family in families.items()}
         time.sleep(WATCH_SECONDS)
@@ -44,13 +44,6 @@ def daemons(plan: Plan) -> Iterator[Row]:
                 f"{rate:.1f} a second",
                 target=Target(f"under {SWITCHES_LIMIT}", rate < SWITCHES_LIMIT),
             )
-
-
-def _family(pid: int) -> list[Path]:
-    """The /proc folders of a process and then its descendants."""
-    folder = Path("/proc", str(pid))
-    children = [pid for file in folder.glob("task/*/children") for pid in file.read_text().split()]
-    return [folder, *(member for child in children for member in _family(int(child)))]
 
 
 def _switches(family: list[Path]) -> dict[Path, int]:

@@ -1,6 +1,5 @@
 """How soon a ResourceManager with a long history works again after `kill -9`."""
 
-import json
 import sys
 import time
 from collections.abc import Iterator
@@ -11,7 +10,7 @@ from pathlib import Path
 from harness import process, report, samples
 from harness.cache import scratch
 from harness.cases import Plan
-from harness.process import Argument, Daemon, Failure
+from harness.process import Argument, Failure
 from harness.report import Row, Target
 from harness.ryarn import Ryarn
 
@@ -41,7 +40,7 @@ def long_history(plan: Plan) -> Iterator[Row]:
             with scratch() as folder:
                 started = time.perf_counter()
                 manager = successors.enter_context(process.daemon(command, manager.log))
-                _await_announcement(manager)
+                manager.wait_until(lambda: " is up" in manager.output(), LOOK_SECONDS)
                 client.wordcount(source, folder / "out")
                 return time.perf_counter() - started
 
@@ -50,7 +49,7 @@ def long_history(plan: Plan) -> Iterator[Row]:
         _run_jobs(client, source, count)
         times = [crash_and_run_a_job() for _ in range(plan.runs)]
         print(f"  {', '.join(map(report.duration, times))}", file=sys.stderr)
-        if (stored := _stored(client)) != count:
+        if (stored := len(client.applications())) != count:
             raise Failure(f"the ResourceManager has {stored} applications, not {count}")
     # The first restart has the most to replay, and a median would hide it.
     yield Row(
@@ -58,14 +57,6 @@ def long_history(plan: Plan) -> Iterator[Row]:
         report.duration(max(times)),
         target=Target(f"under {LIMIT_SECONDS} s", max(times) < LIMIT_SECONDS),
     )
-
-
-def _await_announcement(manager: Daemon) -> None:
-    """`Daemon.wait_until` looks too rarely for a time this short."""
-    while b" is up" not in manager.log.read_bytes():
-        if manager.process.poll() is not None:
-            raise Failure(f"the ResourceManager did not start:\n{manager.log.read_text()}")
-        time.sleep(LOOK_SECONDS)
 
 
 def _run_jobs(client: Ryarn, source: Path, count: int) -> None:
@@ -76,8 +67,3 @@ def _run_jobs(client: Ryarn, source: Path, count: int) -> None:
     print(
         f"  ran {count} jobs in {report.duration(time.perf_counter() - started)}", file=sys.stderr
     )
-
-
-def _stored(client: Ryarn) -> int:
-    listing = process.run([client.executable, f"--config={client.config}", "app", "list", "--json"])
-    return len(json.loads(listing.stdout))
