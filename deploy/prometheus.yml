@@ -5,7 +5,7 @@ rule_files: [alerts.yml]
 scrape_configs:
   - job_name: ryarn-resourcemanager
     scheme: https
-    authorization: &token { credentials_file: ryarn.token }
+    authorization: &token { type: Bearer, credentials_file: ryarn.token }
     tls_config: &tls { ca_file: ca.crt, server_name: metrics.ryarn }
     static_configs:
       - targets: ["head.example:8130"] # and any standbys

@@ -15,7 +15,7 @@ MARKUP = '<img src=x onerror="document.title=1"><script>document.title=1</script
 # "slows" never ends.
 MAPPER = """
 read kind seconds
-if [ $kind != works ] && mkdir "$1/$kind" 2>/dev/null; then
+if [ $kind != works ] && mkdir "$TRIED/$kind" 2>/dev/null; then
   [ $kind = slows ] && sleep 600
   sleep 0.6; echo 'the input is damaged' >&2; exit 1
 fi
@@ -95,13 +95,14 @@ def test_a_user_signs_in_finds_a_run_follows_its_logs_and_kills_it(ryarn, browse
 def test_a_straggler_its_backup_and_a_retry_stand_out(ryarn, browser, tmp_path):
     def picture(name: str) -> None:
         if folder := os.environ.get("RYARN_SCREENSHOTS"):
+            browser.wait_for("document.getAnimations().length === 0")
             browser.screenshot(Path(folder, f"{name}.png"))
 
     (tmp_path / "in").mkdir()
-    (tmp_path / "mapper").write_text(MAPPER)
+    (tmp_path / "sessions.sh").write_text(MAPPER)
     for number in range(22):
         kind = {8: "fails", 19: "slows"}.get(number, "works")
-        (tmp_path / "in" / f"{number:02}").write_text(f"{kind} {0.8 + number * 7 % 5 / 10}\n")
+        (tmp_path / "in" / f"{number:02}").write_text(f"{kind} {0.8 + number * 7 % 5 / 10:.1f}\n")
     with ryarn.cluster(3, node={"memory": "4g", "vcores": 2}) as client:
         (client.config.parent / "queues.toml").write_text(QUEUES)
         client.command("queue", "reload")
@@ -110,7 +111,8 @@ def test_a_straggler_its_backup_and_a_retry_stand_out(ryarn, browser, tmp_path):
         client.mr(
             *("streaming", "-D", "mapreduce.job.name=Sessions by day"),
             *("-D", "mapreduce.job.queuename=prod"),
-            *("-mapper", f"sh {tmp_path / 'mapper'} {tmp_path}", "-numReduceTasks", "3"),
+            *("-files", tmp_path / "sessions.sh", "-cmdenv", f"TRIED={tmp_path}"),
+            *("-mapper", "sh sessions.sh", "-numReduceTasks", "3"),
             *("-reducer", "sh -c 'sleep 0.9; uniq -c'"),
             *("-input", tmp_path / "in", "-output", tmp_path / "out"),
         )
@@ -122,14 +124,17 @@ def test_a_straggler_its_backup_and_a_retry_stand_out(ryarn, browser, tmp_path):
             for mark in ("Failed", "Straggler", "Backup", "Retry")
         )
         assert len(failed) == 1 and failed <= retried and backed_up and backed_up <= slow, rows
+        browser.resize(1280, browser.evaluate("document.body.offsetHeight"))
         picture("timeline")
+        browser.resize(1280, 900)
 
         box = browser.evaluate("document.querySelector('canvas').getBoundingClientRect().toJSON()")
-        browser.mouse("Pressed", box["x"] + 200, box["y"] + 5)
-        browser.mouse("Moved", box["x"] + 500, box["y"] + 5)
-        browser.mouse("Released", box["x"] + 500, box["y"] + 5)
-        browser.mouse("Moved", box["x"] + 400, box["y"] + 40)
-        assert "on node-1" in browser.text("#tip")
+        browser.drag(box["x"] + 600, box["x"] + 1000, box["y"] + 5)
+        tips = []
+        for y in range(int(box["bottom"]), int(box["top"]) + 30, -10):
+            browser.hover(box["x"] + 400, y)
+            tips.append(browser.text("#tip"))
+        assert any(tip.startswith("master") and " on node-" in tip for tip in tips), tips
         picture("zoomed")
         browser.click("Show all")
         browser.evaluate("document.querySelector('.notable a').click()")
@@ -143,7 +148,7 @@ def test_a_straggler_its_backup_and_a_retry_stand_out(ryarn, browser, tmp_path):
         while "maximum" not in client.command("app", "list", "--json").stdout:
             time.sleep(0.1)
         for path, words in ("", "Train"), ("apps", "Train"), ("scheduler", "80%"), ("nodes", "GiB"):
-            browser.open(f"{origin}/cluster/{path}")
+            browser.open(f"{origin}/cluster/{path}".rstrip("/"))
             assert words in browser.text()
             picture(path or "overview")
         browser.click("Applications")

@@ -114,13 +114,15 @@ class Browser:
         control = f"{controls}.find(it => !it.hidden && it.innerText === {json.dumps(words)})"
         self.wait_for(f"(it => it && !it.click())({control})")
 
-    def mouse(self, event: str, x: float, y: float) -> None:
-        """`event` is Moved, Pressed or Released."""
-        button = "none" if event == "Moved" else "left"
-        self.call("Input.dispatchMouseEvent", type=f"mouse{event}", x=x, y=y, button=button)
+    def hover(self, x: float, y: float) -> None:
+        self.call("Input.dispatchMouseEvent", type="mouseMoved", x=x, y=y)
 
-    def resize(self, width: int, height: int, scale: float = 1) -> None:
-        size = {"width": width, "height": height, "deviceScaleFactor": scale, "mobile": False}
+    def drag(self, from_x: float, to_x: float, y: float) -> None:
+        for event, x in ("mousePressed", from_x), ("mouseMoved", to_x), ("mouseReleased", to_x):
+            self.call("Input.dispatchMouseEvent", type=event, x=x, y=y, button="left", clickCount=1)
+
+    def resize(self, width: int, height: int) -> None:
+        size = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
         self.call("Emulation.setDeviceMetricsOverride", **size)
 
     def screenshot(self, file: Path) -> None:
