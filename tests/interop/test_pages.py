@@ -148,7 +148,7 @@ def test_a_straggler_its_backup_and_a_retry_stand_out(ryarn, browser, tmp_path):
         while "maximum" not in client.command("app", "list", "--json").stdout:
             time.sleep(0.1)
         for path, words in ("", "Train"), ("apps", "Train"), ("scheduler", "80%"), ("nodes", "GiB"):
-            browser.open(f"{origin}/cluster/{path}".rstrip("/"))
+            browser.open(f"{origin}/cluster/{path}")
             assert words in browser.text()
             picture(path or "overview")
         browser.click("Applications")

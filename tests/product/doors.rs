@@ -29,8 +29,15 @@ const REFLECTION: [&str; 2] = [
 ];
 
 /// The sign-in page: fixed files, the same for everyone.
-const ROUTES_FOR_ANYONE: [&str; 6] =
-    ["/", "/cluster", "/cluster/{*page}", "/assets/pages.js", "/assets/pages.css", "/assets/icon.svg"];
+const ROUTES_FOR_ANYONE: [&str; 7] = [
+    "/",
+    "/cluster",
+    "/cluster/",
+    "/cluster/{*page}",
+    "/assets/pages.js",
+    "/assets/pages.css",
+    "/assets/icon.svg",
+];
 const ROUTES_FOR_ANY_USER: [&str; 12] = [
     "/api/cluster",
     "/api/queues",

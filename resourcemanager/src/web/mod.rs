@@ -53,6 +53,7 @@ fn files(handle: &Handle) -> Router {
     Router::new()
         .route("/", get(|| async { Redirect::temporary("/cluster") }))
         .route("/cluster", get(frame))
+        .route("/cluster/", get(frame))
         .route("/cluster/{*page}", get(frame))
         .route("/assets/pages.js", file("text/javascript; charset=utf-8", SCRIPT))
         .route("/assets/pages.css", file("text/css; charset=utf-8", include_str!("assets/pages.css")))

@@ -12,8 +12,6 @@ use crate::progress::{counters_text, phases_text};
 use crate::terminal::one_line;
 use crate::{Client, Error, note, printable};
 
-const STATE_PREFIX: &str = "APPLICATION_STATE_";
-
 /// A command about applications.
 #[derive(Debug, Subcommand)]
 pub enum AppCommand {
@@ -52,7 +50,7 @@ pub struct Target {
 }
 
 fn parse_state(text: &str) -> Result<ApplicationState, &'static str> {
-    ApplicationState::from_str_name(&format!("{STATE_PREFIX}{}", text.to_ascii_uppercase()))
+    ApplicationState::from_name(text)
         .filter(|&state| state != ApplicationState::Unspecified)
         .ok_or("the states are NEW, NEW_SAVING, SUBMITTED, ACCEPTED, RUNNING, FINISHED, FAILED and KILLED")
 }
@@ -89,11 +87,11 @@ pub(super) async fn run(client: &Client, command: AppCommand) -> Result<(), Erro
 }
 
 fn state(application: &Application) -> &'static str {
-    application.state().as_str_name().trim_start_matches(STATE_PREFIX)
+    application.state().name()
 }
 
 fn final_status(application: &Application) -> &'static str {
-    application.final_status().as_str_name().trim_start_matches("FINAL_STATUS_")
+    application.final_status().name()
 }
 
 fn time_text(unix_millis: u64) -> String {

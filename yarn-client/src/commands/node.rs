@@ -92,7 +92,7 @@ async fn list(client: &Client, format: Format) -> Result<(), Error> {
 }
 
 fn state(node: &Node) -> &'static str {
-    node.state().as_str_name().trim_start_matches("NODE_STATE_")
+    node.state().name()
 }
 
 fn row(node: &Node) -> [String; 9] {

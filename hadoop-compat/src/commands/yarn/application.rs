@@ -15,7 +15,6 @@ usage: yarn application -list [-appStates STATE,...|ALL] [-appTypes TYPE,...]
 pub const OPTIONS: &[&str] =
     &["list", "appStates", "appTypes", "status", "kill", "movetoqueue", "queue", "appId", "changeQueue"];
 
-const STATE_PREFIX: &str = "APPLICATION_STATE_";
 const WIDTHS: [usize; 9] = [30, 20, 20, 10, 10, 18, 18, 15, 35];
 
 pub async fn run(client: &Client, options: &Options, out: &mut Stdout) -> Outcome {
@@ -58,7 +57,7 @@ async fn list(client: &Client, options: &Options, out: &mut Stdout) -> Outcome {
         names = vec!["SUBMITTED", "ACCEPTED", "RUNNING"];
     }
     let parse = |name: &str| {
-        ApplicationState::from_str_name(&format!("{STATE_PREFIX}{}", name.to_ascii_uppercase()))
+        ApplicationState::from_name(name)
             .ok_or_else(|| options.misuse(&format!("The application state {name} is invalid.")))
     };
     let mut states = names.into_iter().map(parse).collect::<Result<Vec<_>, _>>()?;
@@ -149,17 +148,14 @@ fn has_finished(id: ApplicationId, out: &mut Stdout) {
 }
 
 fn state_name(state: ApplicationState) -> &'static str {
-    state.as_str_name().trim_start_matches(STATE_PREFIX)
+    state.name()
 }
 
 fn final_status(application: &Application) -> &'static str {
-    application.final_status().as_str_name().trim_start_matches("FINAL_STATUS_")
+    application.final_status().name()
 }
 
 /// The mean of the phases. In Hadoop, whatever has ended is at 100%.
 fn progress(application: &Application) -> String {
-    let phases = application.report.as_ref().map_or(&[][..], |report| &report.phases);
-    let sum: f64 = phases.iter().map(|phase| f64::from(phase.progress.clamp(0.0, 1.0))).sum();
-    let share = if application.state().is_final() { 1.0 } else { sum / phases.len().max(1) as f64 };
-    format!("{}%", f64::from((share * 10_000.0) as u16) / 100.0)
+    format!("{}%", f64::from((application.progress() * 10_000.0) as u16) / 100.0)
 }

@@ -12,7 +12,6 @@ usage: yarn node -list [-all] [-states STATE,...] [-showDetails]
        yarn node -status HOST:PORT";
 pub const OPTIONS: &[&str] = &["list", "all", "states", "showDetails", "status"];
 
-const STATE_PREFIX: &str = "NODE_STATE_";
 const WIDTHS: [usize; 4] = [16, 15, 17, 28];
 
 pub async fn run(client: &Client, options: &Options, out: &mut Stdout) -> Outcome {
@@ -44,8 +43,7 @@ pub async fn run(client: &Client, options: &Options, out: &mut Stdout) -> Outcom
 
 async fn list(client: &Client, options: &Options, out: &mut Stdout) -> Outcome {
     let parse = |name: &str| {
-        NodeState::from_str_name(&format!("{STATE_PREFIX}{}", name.to_ascii_uppercase()))
-            .ok_or_else(|| options.misuse(&format!("Invalid node state: {name}")))
+        NodeState::from_name(name).ok_or_else(|| options.misuse(&format!("Invalid node state: {name}")))
     };
     let mut states = options.list("states").into_iter().map(parse).collect::<Result<Vec<_>, _>>()?;
     if states.is_empty() {
@@ -76,5 +74,5 @@ fn id(node: &Node) -> String {
 }
 
 fn state(node: &Node) -> &'static str {
-    node.state().as_str_name().trim_start_matches(STATE_PREFIX)
+    node.state().name()
 }

@@ -62,9 +62,9 @@ function usageChart(view, title, hue, column, write) {
       pen.fillText(write(level), LEFT - 8, y(level));
     }
     pen.textAlign = "center";
-    for (const time of ticks(first, last, across / 80).filter((time) => x(time) < across - 18)) {
-      pen.fillText(new Date(time).toTimeString().slice(0, 5), x(time), height - 8);
-    }
+    const times = ticks(first, last, across / 90).filter((time) => x(time) < across - 26);
+    const digits = times.some((time) => time % 60_000) ? 8 : 5;
+    for (const time of times) pen.fillText(new Date(time).toTimeString().slice(0, digits), x(time), height - 8);
     if (!samples.length) return;
     const trace = (index) => {
       const path = new Path2D();
@@ -90,6 +90,8 @@ function usageChart(view, title, hue, column, write) {
   };
   const update = (cluster, range) => {
     [samples, first, last] = [cluster.usage, cluster.now - range, cluster.now];
+    // A young cluster fills the chart too.
+    first = Math.max(first, Math.min(cluster.startedAt, last - range / 10));
     redraw(170);
   };
   return { element: h("figure", h("figcaption", title), canvas), update };

@@ -11,7 +11,7 @@ const MARKS = [
   ["Retry", "green", (span) => span.earlier && !span.isBackup],
 ];
 const MAX_LANES_PER_NODE = 256;
-const MAX_ARROWS = 200;
+const MAX_ARROWS = 30;
 const MAX_NOTABLE = 50;
 
 /** Spans in order of start, with times that count from the application's submission. */
@@ -145,7 +145,9 @@ function timelineTab(view, id) {
     const visible = spans.filter((it) => it.end >= first && it.start <= last && (onlyNode ?? it.node) === it.node);
     const notable = visible.filter((span) => span.isNotable);
     // What stands out is painted last, and never too small to see.
+    pen.globalAlpha = laneHeight < 4 && notable.length ? 0.45 : 1;
     paintBars(pen, x, visible.filter((span) => !span.isNotable), 0.6);
+    pen.globalAlpha = 1;
     paintBars(pen, x, notable, 3);
     const linked = notable.filter((span) => span.earlier && (onlyNode ?? span.earlier.node) === span.earlier.node);
     if (linked.length <= MAX_ARROWS) linked.forEach((span) => paintArrow(pen, x, span));
@@ -163,7 +165,7 @@ function timelineTab(view, id) {
     pen.textAlign = "left";
     let clearFrom = 0;
     for (const { node, top, bottom } of shown) {
-      if (top < clearFrom) continue;
+      if (top < clearFrom || top + 14 > height) continue;
       pen.fillStyle = line;
       pen.fillRect(0, Math.round(top), across, 1);
       pen.fillStyle = text;
@@ -173,19 +175,23 @@ function timelineTab(view, id) {
   }
 
   function paintBars(pen, x, bars, least) {
-    const isRoomy = laneHeight >= 14;
+    const [isRoomy, edge, alpha] = [laneHeight >= 14, canvas.width, pen.globalAlpha];
     const tall = Math.max(least, laneHeight - (isRoomy ? 3 : laneHeight >= 4 ? 1 : 0));
     for (const [hue, members] of groupBy(bars, (span) => span.hue)) {
       const [fill, ink] = [colour(hue), colour(hue === "track" ? "faint" : hue === "amber" ? "on-amber" : "on-colour")];
+      /** How far each lane is painted. Many bars may share a pixel. */
+      const painted = new Map();
       pen.fillStyle = fill;
       for (const span of members) {
-        const [left, right] = [Math.max(x(span.start), LEFT - 4), Math.min(x(span.end), canvas.width)];
+        const [left, right] = [Math.max(x(span.start), LEFT - 4), Math.min(x(span.end), edge)];
+        if (right < painted.get(span.top)) continue;
         const long = Math.max(least, right - left - (right - left > 3 ? 1 : 0));
+        painted.set(span.top, left + long);
         const waited = span.waited && Math.min(long, Math.max(0, x(span.start + span.waited) - left));
         if (waited) {
-          pen.globalAlpha = 0.25;
+          pen.globalAlpha = alpha / 4;
           pen.fillRect(left, span.top, waited, tall);
-          pen.globalAlpha = 1;
+          pen.globalAlpha = alpha;
         }
         if (!isRoomy || long < 8) {
           pen.fillRect(left + waited, span.top, long - waited, tall);
@@ -208,12 +214,13 @@ function timelineTab(view, id) {
   /** From the try that a span follows or backs up, to its start. */
   function paintArrow(pen, x, { earlier, start, top }) {
     const middle = Math.max(3, laneHeight - 3) / 2;
-    const [fromX, fromY, toX, toY] = [x(Math.min(earlier.end, start)), earlier.top + middle, x(start), top + middle];
+    const [fromY, toX, toY] = [earlier.top + middle, x(start), top + middle];
+    const fromX = Math.max(x(earlier.start), Math.min(x(earlier.end) - 3, toX - 16));
     const edge = Math.sign(toY - fromY) * middle;
     Object.assign(pen, { strokeStyle: colour("text"), fillStyle: colour("text"), lineWidth: 1.2 }).setLineDash([3, 2]);
     pen.beginPath();
     pen.moveTo(fromX, fromY + edge);
-    pen.bezierCurveTo(fromX, toY, toX - 18, toY, toX - 4, toY);
+    pen.quadraticCurveTo(fromX, toY, toX - 4, toY);
     pen.stroke();
     pen.beginPath();
     pen.moveTo(toX + 1, toY);
