@@ -32,7 +32,7 @@ fn start_waiting(sandbox: &Sandbox) -> String {
     )
 }
 
-fn is_collected(sandbox: &Sandbox, id: &str) -> bool {
+pub fn is_collected(sandbox: &Sandbox, id: &str) -> bool {
     let files = fs::read_dir(sandbox.path("../cluster/collected").join(id)).into_iter().flatten().flatten();
     files.into_iter().any(|file| file.file_name().to_string_lossy().starts_with("node-1.whole."))
 }

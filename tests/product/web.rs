@@ -11,6 +11,8 @@ use serde_json::Value;
 use crate::cluster::{TEXT, detach};
 use crate::harness::{Sandbox, wait_until};
 use crate::http::{Port, Web};
+use crate::logs::is_collected;
+use crate::upkeep::{NODE_1, RESOURCEMANAGER};
 
 const OWNER: &str = "../cluster/client.toml";
 
@@ -28,6 +30,18 @@ fn spans(web: &Web, session: &str, id: &str) -> Vec<String> {
         format!("{} {} {state}", table["texts"][number(&row[1])].as_str().unwrap(), row[2])
     };
     table["spans"].as_array().unwrap().iter().map(describe).collect()
+}
+
+/// Each piece's container and text. A complaint comes as text with no container.
+fn log_pieces(web: &Web, session: &str, path: &str) -> impl Iterator<Item = (String, String)> + use<> {
+    web.get(path, session).body.lines().map(|line| {
+        let piece: Value = serde_json::from_str(&line.unwrap()).unwrap();
+        let Some(data) = piece["data"].as_str() else { return (String::new(), piece["trouble"].to_string()) };
+        (
+            piece["container"].as_str().unwrap().into(),
+            String::from_utf8(BASE64.decode(data).unwrap()).unwrap(),
+        )
+    })
 }
 
 #[test]
@@ -65,9 +79,9 @@ fn timelines_show_retries_and_outlive_a_crash() {
     let mut sandbox = Sandbox::new();
     sandbox.init(1);
     sandbox.configure("node-1", "restart_grace", "0s");
-    let start = || sandbox.spawn(&["resourcemanager", "--config", "../cluster/resourcemanager.toml"]).up();
+    let start = || sandbox.spawn(&RESOURCEMANAGER).up();
     let resourcemanager = start();
-    let _node = sandbox.spawn(&["nodemanager", "--config", "../cluster/node-1.toml"]).up();
+    let _node = sandbox.spawn(&NODE_1).up();
     let web = Web::of(&sandbox);
     let session = web.sign_in(&sandbox, OWNER);
 
@@ -120,13 +134,7 @@ fn a_tail_starts_near_the_end_follows_and_can_keep_to_one_container() {
     let run = sandbox.spawn(&["run", "-n", "2", "--vcores", "0.1", "--", "sh", "-c", &script]);
     wait_until("both to have written", || run.stdout().matches("20000\n").count() == 2);
     let path = format!("/api/apps/{}/logs", last_application(&sandbox));
-    let pieces = |path: &str| {
-        web.get(path, &session).body.lines().map(|line| {
-            let piece: Value = serde_json::from_str(&line.unwrap()).unwrap();
-            let text = String::from_utf8(BASE64.decode(piece["data"].as_str().unwrap()).unwrap()).unwrap();
-            (piece["container"].as_str().unwrap().to_owned(), text)
-        })
-    };
+    let pieces = |path: &str| log_pieces(&web, &session, path);
 
     let mut live = pieces(&path);
     let (container, tail) = live.next().unwrap();
@@ -139,10 +147,30 @@ fn a_tail_starts_near_the_end_follows_and_can_keep_to_one_container() {
 }
 
 #[test]
+fn the_tail_of_a_node_that_is_gone_comes_from_what_was_collected() {
+    let mut sandbox = Sandbox::new();
+    sandbox.init(1);
+    sandbox.configure("resourcemanager", "collect_logs_to", "collected");
+    sandbox.configure("node-1", "restart_grace", "0s");
+    let (_resourcemanager, node) = (sandbox.spawn(&RESOURCEMANAGER).up(), sandbox.spawn(&NODE_1).up());
+    let web = Web::of(&sandbox);
+    let session = web.sign_in(&sandbox, OWNER);
+    sandbox.run(&["run", "--", "seq", "100000"]).succeeds();
+    let id = last_application(&sandbox);
+    wait_until("the logs to be collected", || is_collected(&sandbox, &id));
+    drop(node);
+
+    let tail = || Vec::from_iter(log_pieces(&web, &session, &format!("/api/apps/{id}/logs")).map(|it| it.1));
+    assert!(matches!(&tail()[..], [text] if text.len() == 16 << 10 && text.ends_with("\n100000\n")));
+    std::fs::remove_dir_all(sandbox.path("../cluster/collected")).unwrap();
+    assert!(matches!(&tail()[..], [text] if text.contains("Cannot read the logs on node node-1")));
+}
+
+#[test]
 fn applications_are_found_by_words_and_state_and_a_session_can_kill_one() {
     let mut sandbox = Sandbox::new();
     sandbox.init(1);
-    let _daemon = sandbox.spawn(&["resourcemanager", "--config", "../cluster/resourcemanager.toml"]).up();
+    let _daemon = sandbox.spawn(&RESOURCEMANAGER).up();
     let web = Web::of(&sandbox);
     let session = web.sign_in(&sandbox, OWNER);
     sandbox.write("in", TEXT);

@@ -63,8 +63,7 @@ fn files(handle: &Handle) -> Router {
 
 /// Load balancers and Hadoop's clients tell a standby by its status.
 async fn frame(State(handle): State<Handle>) -> (StatusCode, Html<&'static str>) {
-    let status =
-        if handle.call(|_| Ok(())).await.is_ok() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
+    let status = if handle.leads() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
     (status, Html(include_str!("assets/frame.html")))
 }
 
