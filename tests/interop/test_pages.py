@@ -2,12 +2,17 @@
 
 import json
 import os
+import re
 import time
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
 
 import pytest
 
-from harness.peers import chromium
+from harness import standbys
+from harness.peers import chromium, etcd
+from harness.ryarn import configure
 
 MARKUP = '<img src=x onerror="document.title=1"><script>document.title=1</script>'
 
@@ -48,6 +53,13 @@ def browser():
     with chromium.start() as browser:
         yield browser
         assert browser.errors == []
+
+
+def get(origin: str, path: str, token: str) -> tuple[int, str]:
+    with closing(HTTPConnection(origin.removeprefix("http://"))) as connection:
+        connection.request("GET", path, headers={"Authorization": f"Bearer {token}"})
+        answer = connection.getresponse()
+        return answer.status, answer.read().decode()
 
 
 def test_a_user_signs_in_finds_a_run_follows_its_logs_and_kills_it(ryarn, browser, tmp_path):
@@ -158,3 +170,36 @@ def test_a_straggler_its_backup_and_a_retry_stand_out(ryarn, browser, tmp_path):
         browser.call("Emulation.setEmulatedMedia", features=dark)
         browser.open(browser.evaluate("location.href"))
         picture("waiting")
+
+
+@pytest.mark.full
+def test_a_timeline_in_a_remote_file_area_goes_on_under_the_next_leader(ryarn, browser, store):
+    with etcd.start(1) as server, standbys.prepare(ryarn) as pair:
+        pair.use(server)
+        pair.env |= store.env
+        for manager in standbys.MANAGERS:
+            settings = {"file_area": f"{store.url}files", "web_listen": "127.0.0.1:0"}
+            configure(pair.config(manager), settings)
+        pair.start()
+        gate = pair.home / "gate"
+        script = f"mkdir {gate}.tried && exit 1; until [ -e {gate} ]; do sleep 0.05; done"
+        run = pair.spawn("run", "run", "--name=Twice", "--retries=1", "sh", "-c", script)
+
+        def show_run() -> None:
+            browser.open(pair.client.command("ui").stdout.strip())
+            browser.click("Twice")
+            browser.wait_for("/Failed.*Retry/s.test(document.querySelector('.notable')?.innerText)")
+
+        show_run()
+        standby = re.search(r'url="(.*)"', pair.managers[1].output())[1]
+        token = pair.client.command("user", "add", "prometheus", "--metrics").stdout.strip()
+        assert get(standby, "/cluster", token)[0] == 503
+        assert "\nryarn_resourcemanager_active 0\n" in get(standby, "/metrics", token)[1]
+
+        pair.managers[0].process.terminate()
+        pair.managers[1].wait_until(lambda: get(standby, "/cluster", token)[0] == 200)
+        gate.touch()
+        assert run.process.wait(120) == 0, run.output()
+        show_run()
+        browser.wait_for("/Retry.*succeeded/.test(document.querySelector('.notable').innerText)")
+        assert len(store.files("files/timelines")) == 1
