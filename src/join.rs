@@ -17,7 +17,7 @@ const SERVICE: &str = "ryarn-nodemanager";
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The ResourceManager's HOST:PORT
+    /// The ResourceManager's HOST:PORT, or those of several, joined by commas
     address: String,
     /// The token that `ryarn node add` printed
     token: String,

@@ -59,6 +59,21 @@ fn a_token_for_joining_is_good_once_for_a_while_and_for_its_own_cluster() {
 }
 
 #[test]
+fn a_node_joins_through_a_list_of_resourcemanagers() {
+    let mut sandbox = Sandbox::new();
+    sandbox.init(1);
+    let _resourcemanager = sandbox.spawn(&RESOURCEMANAGER).up();
+    let [running, absent] = [("client", "resourcemanager"), ("node-1", "listen")].map(|(file, key)| {
+        let settings: toml::Table = sandbox.read(&format!("../cluster/{file}.toml")).parse().unwrap();
+        settings[key].as_str().unwrap().to_owned()
+    });
+    sandbox.configure("client", "resourcemanager", format!("{absent}, {running}"));
+    let (addresses, token) = invite(&sandbox, "extra");
+    let _node = sandbox.spawn(&["join", &addresses, &token, "--dir", "n"]).up();
+    assert!(sandbox.read("n/node.toml").contains(&format!("\"{absent},{running}\"")));
+}
+
+#[test]
 fn certificates_are_renewed_while_the_daemons_run() {
     let mut sandbox = Sandbox::new();
     sandbox.init(1);

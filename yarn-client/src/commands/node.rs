@@ -1,7 +1,7 @@
 //! `ryarn node`.
 
 use clap::Subcommand;
-use ryarn_proto::channel::host_port;
+use ryarn_proto::channel::{addresses, host_port};
 use ryarn_proto::{DrainRequest, Name, Node, NodeState, format_mib};
 use serde_json::{Value, json};
 
@@ -53,7 +53,9 @@ async fn add(client: &Client, name: String) -> Result<(), Error> {
         client.call(Name { name }, |mut service, node| async move { service.add_node(node).await });
     let token = invitation.await?.token;
     note("On the new machine, run this as root within an hour:");
-    output(format!("ryarn join {} {token}\n", client.config.resourcemanager).as_bytes()).map(drop)
+    // A list may be written with blanks, at which a shell would split it.
+    let addresses = Vec::from_iter(addresses(&client.config.resourcemanager)).join(",");
+    output(format!("ryarn join {addresses} {token}\n").as_bytes()).map(drop)
 }
 
 async fn revoke(client: &Client, name: String) -> Result<(), Error> {
