@@ -1,5 +1,5 @@
 # From the checkout's root: docker build -f deploy/docker/Dockerfile -t ryarn .
-FROM rust:1.95-bookworm AS build
+FROM rust:1.100-bookworm AS build
 WORKDIR /source
 COPY . .
 RUN cargo build --locked --release && deploy/build-deb target/release /package
