@@ -4,15 +4,18 @@ import json
 import os
 import re
 import time
+import tomllib
 from contextlib import closing
 from http.client import HTTPConnection
 from pathlib import Path
 
 import pytest
 
-from harness import standbys
+from harness import process, standbys
+from harness.cache import cached
 from harness.peers import chromium, etcd
 from harness.ryarn import configure
+from test_frameworks import install_grpcurl
 
 MARKUP = '<img src=x onerror="document.title=1"><script>document.title=1</script>'
 
@@ -118,6 +121,8 @@ def test_a_straggler_its_backup_and_a_retry_stand_out(ryarn, browser, tmp_path):
     with ryarn.cluster(3, node={"memory": "4g", "vcores": 2}) as client:
         (client.config.parent / "queues.toml").write_text(QUEUES)
         client.command("queue", "reload")
+        # With the executable in every node's cache, they all begin together.
+        client.run("-n", "3", "--per-node=1", "--file", client.executable, "sleep", "0.5")
         browser.open(client.command("ui").stdout.strip())
         origin = browser.evaluate("location.origin")
         client.mr(
@@ -203,3 +208,25 @@ def test_a_timeline_in_a_remote_file_area_goes_on_under_the_next_leader(ryarn, b
         show_run()
         browser.wait_for("/Retry.*succeeded/.test(document.querySelector('.notable').innerText)")
         assert len(store.files("files/timelines")) == 1
+
+
+@pytest.mark.full
+def test_a_masters_own_page_is_linked_only_if_it_is_on_the_web(cluster, browser):
+    settings = tomllib.loads(cluster.config.read_text())
+    program = cached("grpcurl", install_grpcurl) / "bin" / "grpcurl"
+
+    def call(token: str, method: str, request: dict) -> dict:
+        argv = [program, "-cacert", cluster.config.parent / "keys" / "ca.crt"]
+        argv += ["-authority", "resourcemanager.ryarn", "-H", "ryarn-protocol: 1"]
+        argv += ["-H", f"authorization: Bearer {token}", "-d", json.dumps(request)]
+        answer = process.run([*argv, settings["resourcemanager"], f"ryarn.v1.{method}"])
+        return json.loads(answer.stdout)
+
+    for url, is_linked in ("http://127.0.0.1:9/jobs", True), ("javascript:alert(1)", False):
+        submission = call(settings["token"], "ClientService/NewApplication", {})
+        master = call(settings["token"], "ClientService/Submit", submission | {"unmanaged": True})
+        outcome = {"status": "FINAL_STATUS_SUCCEEDED", "report": {"trackingUrl": url}}
+        call(master["masterToken"], "MasterService/Unregister", outcome)
+        browser.open(cluster.command("ui", cluster.applications()[-1]["id"]).stdout.strip())
+        links = "[...document.querySelectorAll('a[target]')].map(it => [it.href, it.rel])"
+        assert browser.evaluate(links) == ([[url, "noopener noreferrer"]] if is_linked else [])
