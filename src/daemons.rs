@@ -13,7 +13,7 @@ use ryarn_resourcemanager::{Lifespan, ResourceManager, web};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::layout::{self, CLIENT_FILE, RESOURCEMANAGER_FILE};
-use crate::{failed, logging, readiness, refused};
+use crate::{failed, hadoop_ports, logging, readiness, refused};
 
 /// The `restart_grace` of a node whose containers are to end with its process, even if that is killed.
 pub const NO_GRACE: &str = "0s";
@@ -64,6 +64,7 @@ fn start_resourcemanager(file: &Path) -> Result<ResourceManager, Error> {
     let start = || {
         let resourcemanager = ResourceManager::start(&config, Lifespan::Durable)?;
         web::serve(&config, resourcemanager.handle(), rest::routes(resourcemanager.handle()))?;
+        hadoop_ports::mount_on_resourcemanager(config.hadoop_listen, resourcemanager.handle())?;
         anyhow::Ok(resourcemanager)
     };
     start().map_err(|cause| cannot_start(file, cause))
@@ -75,7 +76,7 @@ async fn start_node(
 ) -> Result<NodeManager, Error> {
     let mut config = ryarn_nodemanager::Config::load(file).map_err(refused)?;
     adjust(&mut config);
-    NodeManager::start(config).await.map_err(|cause| cannot_start(file, cause))
+    hadoop_ports::start_node(config).await.map_err(|cause| cannot_start(file, cause))
 }
 
 fn cannot_start(file: &Path, cause: anyhow::Error) -> Error {

@@ -51,17 +51,23 @@ pub fn any_address(host: &str) -> &'static str {
     if host.contains(':') { "::" } else { "0.0.0.0" }
 }
 
+pub fn on_loopback(port: u16) -> std::net::SocketAddr {
+    (std::net::Ipv4Addr::LOCALHOST, port).into()
+}
+
 pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
     let (dir, host) = (options.dir.as_deref().unwrap_or(SYSTEM_FOLDER.as_ref()), &options.host);
     let nodes = options.nodes.unwrap_or(host.is_none().into());
     refuse_to_overwrite(dir)?;
     let (listen_host, ports) = match host {
-        None => (LOOPBACK, free_ports(usize::from(nodes) + 2)?),
+        None => (LOOPBACK, free_ports(2 * usize::from(nodes) + 3)?),
         Some(host) => (any_address(host), (FIRST_PORT..=FIRST_PORT + nodes).collect()),
     };
     let share = host.is_none().then(|| share_of_this_machine(nodes)).transpose()?;
     let reached_at = host.as_deref().unwrap_or(LOOPBACK);
     let listen = |number: u16| host_port(listen_host, ports[usize::from(number)].into());
+    // With `--host` there are no ports to spare: Hadoop's protocols have no TLS, so the admin must ask for them.
+    let hadoop_listen = |number: u16| ports.get(usize::from(nodes + 1 + number)).copied().map(on_loopback);
     let address = host_port(reached_at, ports[0].into());
 
     // Paths are relative to each file, so that the folder can be moved or copied.
@@ -72,11 +78,13 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
     }
     let web_port = ports.last().filter(|_| host.is_none()).unwrap_or(&WEB_PORT);
     resourcemanager.web_listen = Some(format!("{LOOPBACK}:{web_port}"));
+    resourcemanager.hadoop_listen = hadoop_listen(0);
     let keys = Keys::create(dir, &resourcemanager)?;
     layout::create(&dir.join(RESOURCEMANAGER_FILE), &toml::to_string(&resourcemanager)?, Readers::Anyone)?;
     for number in 1..=nodes {
         let mut node = layout::node(here, &format!("{NODE_PREFIX}{number}"), listen(number), reached_at);
         node.resourcemanager = address.clone();
+        node.hadoop_listen = hadoop_listen(number);
         (node.memory, node.vcores) = share.clone().unzip();
         keys.add_node(&node)?;
         layout::create(&dir.join(format!("{}.toml", node.name)), &toml::to_string(&node)?, Readers::Anyone)?;

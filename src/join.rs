@@ -80,6 +80,9 @@ fn write(options: &Options, dir: &Path, name: &str, credential: NodeCredential) 
     };
     let mut node = layout::node(Path::new(""), name, listen, host);
     node.resourcemanager = options.address.clone();
+    if host == LOOPBACK {
+        node.hadoop_listen = Some(init::on_loopback(init::free_ports(1)?[0]));
+    }
     // Names of their own, since the folder may be a ResourceManager's too.
     node.ca_certificate.set_file_name("node-ca.crt");
     node.node_key.set_file_name("node.secret");

@@ -3,6 +3,7 @@
 mod daemons;
 mod discovery;
 mod embedded;
+mod hadoop_ports;
 mod init;
 mod join;
 mod keys;
@@ -19,6 +20,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 use ryarn_client::{Cluster, Error, commands, note};
 use ryarn_hadoop_compat::commands::{self as hadoop, Answer, home};
+use ryarn_hadoop_compat::container;
 
 use crate::embedded::Embedded;
 
@@ -50,7 +52,7 @@ enum Command {
     Run(ryarn_client::run::Options),
     #[command(flatten)]
     Client(commands::Command),
-    /// Write a folder with the `hadoop`, `mapred` and `yarn` commands, for mrjob and existing scripts
+    /// Write a folder with the `hadoop`, `mapred` and `yarn` commands, for Spark, Java jobs, mrjob and scripts
     HadoopHome(home::Options),
     /// Write the keys and configuration files of a new cluster
     Init(init::Options),
@@ -97,6 +99,7 @@ fn main() -> ExitCode {
             Answer::Exit(code) => Ok(code),
             Answer::Job(job) => on_a_cluster(None, |cluster| job.run(cluster)),
         },
+        Some(container::SUBCOMMAND) => return container::main(),
         Some(embedded::SUBCOMMAND) => embedded::serve(),
         _ => run(Arguments::parse_from(arguments)),
     };

@@ -14,6 +14,7 @@ from pathlib import Path
 from harness import corpora, lines, report, ryarn
 from harness.cases import (
     Plan,
+    applications,
     containers,
     daemon_load,
     disk,
@@ -62,6 +63,9 @@ CASES: dict[str, Callable[[Plan], Iterator[report.Row]]] = {
     "flood": daemon_load.flood,
     "run-many": containers.many,
     "run-one": containers.one,
+    "java-containers": applications.java,
+    "spark-first-result": applications.spark,
+    "spark-container-start": applications.cached_start,
     "straggler": stragglers.one_slow_attempt,
     "no-straggler": stragglers.no_straggler,
     "restart": restart.long_history,

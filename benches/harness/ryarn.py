@@ -89,12 +89,18 @@ class Ryarn:
             node.wait_until(lambda: client._running_nodes() == 1)
             yield client, manager, node
 
+    def init(self, folder: Path, nodes: int, **settings: object) -> "Ryarn":
+        """Writes a new cluster whose nodes have these settings, and returns a client of it."""
+        self._run("init", folder, "--nodes", str(nodes))
+        for file in folder.glob("node-*.toml"):
+            configure(file, settings)
+        return replace(self, config=folder / "client.toml")
+
     @contextmanager
     def _new_cluster(self, nodes: int) -> Iterator[tuple[Path, "Ryarn"]]:
         with scratch() as parent:
             folder = parent / "cluster"
-            self._run("init", folder, "--nodes", str(nodes))
-            yield folder, replace(self, config=folder / "client.toml")
+            yield folder, self.init(folder, nodes)
 
     @contextmanager
     def _daemon(self, folder: Path, command: str, *args: Argument) -> Iterator[Daemon]:

@@ -1,6 +1,7 @@
 //! The format of a node's file, and the defaults of its optional keys.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -63,6 +64,8 @@ pub struct Config {
     /// Lets a daemon that is not root serve users other than the cluster's owner. All then share its
     /// account, and can read each other's files and the node's keys. Default: `false`.
     pub serve_other_users: Option<bool>,
+    /// The `address:port` at which to answer Hadoop's protocols, which have no TLS. Default: nowhere.
+    pub hadoop_listen: Option<SocketAddr>,
     /// How much the node has of other resources, by name. Default: none.
     pub resources: Option<BTreeMap<String, u64>>,
 }

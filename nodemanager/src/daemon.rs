@@ -82,8 +82,14 @@ impl NodeManager {
         let mut workplaces = vec![("state_dir", layout.applications())];
         workplaces.extend(disks.iter().map(|disk| ("scratch_dirs", disk.applications())));
         let (name, host) = (config.name.clone(), config.host.clone());
+        let hadoop_port = config.hadoop_listen.map_or(0, |listen| listen.port().into());
         let description = Registration {
-            address: Some(NodeAddress { name: name.clone(), host: host.clone(), port: bound.port().into() }),
+            address: Some(NodeAddress {
+                name: name.clone(),
+                host: host.clone(),
+                port: bound.port().into(),
+                hadoop_port,
+            }),
             rack: config.rack().into(),
             capacity: Some(capacity),
             platform: Some(machine::platform()),
@@ -126,6 +132,7 @@ impl NodeManager {
         let localizer = Arc::new(Localizer {
             node: name,
             host,
+            hadoop_port,
             accounts: handle.accounts.clone(),
             gpus,
             sources: Sources::new(resourcemanager.clone()),

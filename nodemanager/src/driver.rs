@@ -18,7 +18,9 @@ use crate::gpus::GpuLease;
 use crate::keeper::client::{Keeper, inventory};
 use crate::keeper::protocol::{News, Order, Run, path_bytes};
 use crate::layout::Layout;
-use crate::lifecycle::{Census, Effect, Event, Lifecycle, Presence, Refusal, Start, may_be_the_disks_fault};
+use crate::lifecycle::{
+    Census, Effect, Event, Lifecycle, Presence, Refusal, Sighting, Start, may_be_the_disks_fault,
+};
 use crate::localize::{Lease, Localized, Localizer};
 use crate::logs::Activity;
 use crate::scratch::{Health, Lodging, Scratch};
@@ -34,6 +36,7 @@ pub enum Input {
     Start(Start, u64, oneshot::Sender<Result<(), Refusal>>),
     Presence(ApplicationId, oneshot::Sender<Presence>),
     Census(oneshot::Sender<Census>),
+    Sighting(ContainerId, oneshot::Sender<Sighting>),
 }
 
 /// What the driver works with.
@@ -190,6 +193,7 @@ impl Driver {
                 self.carry_out_effects();
             }
             Input::Census(answer) => drop(answer.send(self.core.census())),
+            Input::Sighting(container, answer) => drop(answer.send(self.core.sighting(container))),
             Input::Presence(application, answer) => drop(answer.send(self.core.presence(application))),
         }
     }

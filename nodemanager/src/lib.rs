@@ -5,6 +5,7 @@
 //! [`Handle`]. The containers themselves are children of the `keeper`'s processes, so they outlive the daemon.
 
 mod account;
+mod adapters;
 mod admission;
 mod certificate;
 mod cgroup;
@@ -35,6 +36,7 @@ mod service;
 mod shuffle;
 mod trust;
 
+pub use adapters::ContainerState;
 pub use config::{Config, Device, Devices};
 pub use daemon::NodeManager;
 pub use handle::{Caller, Handle, Pieces};

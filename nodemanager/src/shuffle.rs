@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use bytes::Bytes;
 use nix::errno::Errno;
-use nix::fcntl::{OFlag, open};
+use nix::fcntl::{OFlag, open, openat};
 use nix::sys::stat::Mode;
 use ryarn_proto::{Chunk, FileRange};
 use tokio::sync::mpsc;
@@ -146,15 +146,20 @@ impl Reader {
         if let Some(published) = self.file.take().filter(|published| published.name == name) {
             return Ok(self.file.insert(published));
         }
-        if !is_plain_name(name) {
-            return Err(io::Error::other("it is not a name directly in the shared folder"));
+        if !name.split('/').all(is_plain_name) {
+            return Err(io::Error::other("it is not a path within the shared folder"));
         }
         // Without O_NONBLOCK, opening a pipe would wait for ever.
         let flags = OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
         let mut found = Err(Errno::ENOENT);
         for folder in &self.folders {
             found = found.or_else(|earlier| {
-                let opened = open(&folder.join(name), flags, Mode::empty());
+                let (first, rest) = name.split_once('/').unwrap_or((name, ""));
+                // One step at a time, so that no link on the way is followed.
+                let opened = open(&folder.join(first), flags, Mode::empty()).and_then(|outer| {
+                    (rest.split_terminator('/'))
+                        .try_fold(outer, |at, next| openat(at, next, flags, Mode::empty()))
+                });
                 opened.map_err(|errno| if errno == Errno::ENOENT { earlier } else { errno })
             });
         }
@@ -219,8 +224,16 @@ mod tests {
         std::os::unix::fs::symlink("../outside", folder.join("link")).unwrap();
         nix::unistd::mkfifo(&folder.join("pipe"), Mode::S_IRWXU).unwrap();
 
-        let missing =
-            ["none", "../outside", "link", "pipe", "..", ""].map(|name| ((name, 0, 1), Code::NotFound));
+        fs::create_dir(folder.join("inner")).unwrap();
+        fs::write(folder.join("inner/b"), "b").unwrap();
+        std::os::unix::fs::symlink("..", folder.join("up")).unwrap();
+        assert_eq!(
+            fetch(&folder, Account::default(), &[("inner/b", 0, 1)]).await,
+            (vec!["b".into()], Code::Ok)
+        );
+
+        let missing = ["none", "../outside", "link", "up/outside", "inner", "pipe", "..", ""]
+            .map(|name| ((name, 0, 1), Code::NotFound));
         let beyond = [("a", 2, 2), ("a", u64::MAX, 2)].map(|range| (range, Code::OutOfRange));
         for (bad, expected) in missing.into_iter().chain(beyond) {
             let (chunks, code) = fetch(&folder, Account::default(), &[("a", 0, 2), bad, ("a", 0, 1)]).await;

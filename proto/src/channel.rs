@@ -135,7 +135,7 @@ fn endpoint(address: &str, name: &str, ca_certificate: &str) -> Result<Endpoint,
 impl NodeAccess {
     /// Opens a channel to the node's `ContainerService`.
     pub fn open(&self, ca_certificate: &str) -> Result<Channel, Status> {
-        let NodeAddress { name, host, port } = crate::required(self.node.as_ref(), "node")?;
+        let NodeAddress { name, host, port, .. } = crate::required(self.node.as_ref(), "node")?;
         open(&host_port(host, *port), &node_name(name), ca_certificate, &self.token)
     }
 }

@@ -7,6 +7,8 @@ pub const CONTAINER_ID: &str = "RYARN_CONTAINER_ID";
 pub const NODE: &str = "RYARN_NODE";
 /// The host name or address by which other nodes reach this one.
 pub const HOST: &str = "RYARN_HOST";
+/// The port at which its node answers Hadoop's protocols. Only a launch that has the variable is told.
+pub const HADOOP_PORT: &str = "RYARN_HADOOP_PORT";
 /// Its memory limit, in MiB.
 pub const MEMORY_MIB: &str = "RYARN_MEMORY_MIB";
 /// The application's folder on the disk of the container's working folder. It lasts as long as the

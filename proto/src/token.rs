@@ -114,7 +114,8 @@ impl Key {
         self.sign_claims(Claims { generation, ..claims(Purpose::Recruit(name), RESOURCEMANAGER, lifetime) })
     }
 
-    fn sign_claims(&self, claims: Claims) -> String {
+    /// The token that has exactly these claims.
+    pub fn sign_claims(&self, claims: Claims) -> String {
         let claims = claims.encode_to_vec();
         let mut token = String::with_capacity(2 * claims.len() + 48);
         BASE64.encode_string(&claims, &mut token);

@@ -1,5 +1,6 @@
 //! The `resourcemanager.toml` format, and the defaults of its optional keys.
 
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -66,6 +67,8 @@ pub struct Config {
     pub etcd_private_key: Option<PathBuf>,
     /// With `etcd`: the `host:port` of every ResourceManager, joined by commas, for masters to find the leader.
     pub resourcemanagers: Option<String>,
+    /// The `address:port` at which to answer Hadoop's protocols, which have no TLS. Default: nowhere.
+    pub hadoop_listen: Option<SocketAddr>,
     /// The `queues.toml` beside the configuration file, which need not exist.
     #[serde(skip)]
     pub queue_file: Option<PathBuf>,
@@ -143,6 +146,14 @@ impl Config {
     /// Ends with a slash, so that one cluster's is never the start of another's.
     pub(crate) fn etcd_prefix(&self) -> String {
         format!("{}/", self.etcd_prefix.as_deref().unwrap_or("/ryarn").trim_end_matches('/'))
+    }
+
+    /// Empty if Hadoop's protocols are not answered.
+    pub(crate) fn hadoop_address(&self) -> String {
+        self.hadoop_listen.map_or_else(String::new, |listen| match listen.ip().is_unspecified() {
+            true => ryarn_proto::channel::host_port(&self.host, listen.port().into()),
+            false => listen.to_string(),
+        })
     }
 
     pub(crate) fn upload_quota(&self) -> anyhow::Result<u64> {

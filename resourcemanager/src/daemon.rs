@@ -147,6 +147,7 @@ impl ResourceManager {
             sessions: Arc::default(),
             timelines: Arc::new(Timelines::new(timelines)),
             role: Arc::new(Role::new(etcd.is_some())),
+            hadoop_address: config.hadoop_address().into(),
         };
         let (acceptor, renewals) = certification::own_acceptor(handle.credentials.clone())?;
 

@@ -153,6 +153,10 @@ impl ClientService for Handle {
         self.issue_ticket(&caller).map(Response::new)
     }
 
+    async fn locate_hadoop(&self, request: Request<Empty>) -> Answer<ryarn_proto::HadoopEndpoint> {
+        self.locate_hadoop(&open(request)?.0).map(Response::new)
+    }
+
     async fn reload_queues(&self, request: Request<Empty>) -> Answer<ListQueuesResponse> {
         let (caller, _) = open(request)?;
         Ok(Response::new(ListQueuesResponse { queues: self.reload_queues(&caller).await? }))

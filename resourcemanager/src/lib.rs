@@ -5,6 +5,7 @@
 //! the gRPC services and the [`web`] pages only translate.
 
 mod access;
+mod adapters;
 mod admin;
 mod certification;
 #[doc(hidden)]
@@ -38,7 +39,8 @@ mod timelines;
 mod uploads;
 pub mod web;
 
-pub use cluster::{Entry, Outcomes, Overview};
+pub use adapters::{Particulars, QueueRights, Survey};
+pub use cluster::{ContainerView, Entry, Outcomes, Overview};
 pub use config::Config;
 pub use credentials::Caller;
 pub use daemon::{Lifespan, ResourceManager};

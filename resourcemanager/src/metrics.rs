@@ -109,7 +109,7 @@ fn add_queues(metrics: &mut Metrics, queues: &[Queue]) {
 /// In the form of Prometheus's `http_sd_configs`.
 async fn targets(State(handle): State<Handle>, headers: HeaderMap) -> Response {
     let target = |node: Node| {
-        let NodeAddress { name, host, port } = node.address.unwrap_or_default();
+        let NodeAddress { name, host, port, .. } = node.address.unwrap_or_default();
         json!({ "targets": [host_port(&host, port)], "labels": { "node": name, "rack": node.rack } })
     };
     match async { handle.list_nodes(&scraper(&handle, &headers)?).await }.await {

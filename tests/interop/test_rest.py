@@ -132,3 +132,32 @@ def test_beyond_loopback_there_is_only_tls(ryarn, connect):
         assert yarn.cluster_metrics().data["clusterMetrics"]["activeNodes"] == 1
         with pytest.raises(OSError):
             importlib.import_module("requests").get(yarn.get_active_endpoint().replace("ps:", "p:"))
+
+
+def test_yarn_api_client_submits(ryarn, connect, tmp_path):
+    (tmp_path / "a file").write_text("from a file")
+    file = {"resource": (tmp_path / "a file").as_uri(), "type": "FILE"}
+    with ryarn.cluster(1) as client:
+        yarn = connect(client, client.config.read_text())
+        application = yarn.cluster_new_application().data["application-id"]
+        submission = {
+            "application-id": application,
+            "application-tags": {"tag": ["Mine"]},
+            "max-app-attempts": "1",
+            "resource": {"memory": 1024, "vCores": 1},
+        }
+        launch = {
+            "local-resources": {"entry": [{"key": "side", "value": file}]},
+            "environment": {"entry": [{"key": "STATUS", "value": "3"}]},
+            "commands": {"command": "cat side > <LOG_DIR>/stderr; exit {{STATUS}}"},
+        }
+        with pytest.raises(Exception, match="no command for its master"):
+            yarn.cluster_submit_application(submission)
+        yarn.cluster_submit_application(submission | {"am-container-spec": launch})
+
+        def failed():
+            return yarn.cluster_applications(states=["FAILED"], application_tags=["mine"])
+
+        [found] = until(lambda: failed().data["apps"])["app"]
+        assert found["id"] == application
+        assert "exit status 3" in found["diagnostics"] and "from a file" in found["diagnostics"]

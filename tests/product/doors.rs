@@ -21,8 +21,16 @@ use crate::http::{Port, Web, add_user};
 const SECRET: &str = "hush-hush";
 
 /// These act for the caller alone, or list what every user may know.
-const METHODS_FOR_ANY_USER: [&str; 7] =
-    ["NewApplication", "Upload", "Submit", "ListApplications", "ListNodes", "ListQueues", "SignIn"];
+const METHODS_FOR_ANY_USER: [&str; 8] = [
+    "NewApplication",
+    "Upload",
+    "Submit",
+    "ListApplications",
+    "ListNodes",
+    "ListQueues",
+    "SignIn",
+    "LocateHadoop",
+];
 const REFLECTION: [&str; 2] = [
     "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo",
     "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo",
@@ -38,7 +46,7 @@ const ROUTES_FOR_ANYONE: [&str; 7] = [
     "/assets/pages.css",
     "/assets/icon.svg",
 ];
-const ROUTES_FOR_ANY_USER: [&str; 12] = [
+const ROUTES_FOR_ANY_USER: [&str; 13] = [
     "/api/cluster",
     "/api/queues",
     "/api/nodes",
@@ -51,6 +59,7 @@ const ROUTES_FOR_ANY_USER: [&str; 12] = [
     "/ws/v1/cluster/nodes/{node}",
     "/ws/v1/cluster/appstatistics",
     "/ws/v1/cluster/apps",
+    "/ws/v1/cluster/apps/new-application",
 ];
 
 /// Ann has an application that has failed and one that runs. Bob has a credential too.

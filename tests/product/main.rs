@@ -7,6 +7,7 @@ mod doors;
 mod embedded;
 mod faults;
 mod hadoop;
+mod hadoop_ports;
 mod harness;
 mod http;
 mod jobs;

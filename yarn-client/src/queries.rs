@@ -39,6 +39,13 @@ impl Client {
             .map(drop)
     }
 
+    /// The `host:port` at which the ResourceManager answers Hadoop's protocols, if it does.
+    pub async fn hadoop_address(&self) -> Result<Option<String>, Error> {
+        let found =
+            self.call(Empty {}, |mut service, all| async move { service.locate_hadoop(all).await }).await?;
+        Ok(Some(found.address).filter(|address| !address.is_empty()))
+    }
+
     /// The nodes, in any state.
     pub async fn nodes(&self) -> Result<Vec<Node>, Error> {
         Ok(self.call(Empty {}, |mut service, all| async move { service.list_nodes(all).await }).await?.nodes)

@@ -14,7 +14,7 @@ import xxhash
 from harness import process
 from harness.cache import cached, scratch
 from harness.peers import CORES
-from harness.process import Argument
+from harness.process import Argument, Daemon
 
 Settings = Mapping[str, object]
 
@@ -27,6 +27,10 @@ OPEN_MODULES = "--add-opens=java.base/java.lang=ALL-UNNAMED"
 SHORT_LIVED_JVM = ("-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1")
 MASTER_MB = 1024
 TASK_MB = 2048
+# Room for one task per core, the master, and the last job's, which lingers for 5 s.
+NODE_MB = 2 * MASTER_MB + CORES * TASK_MB
+# Hadoop's scheduler counts only memory, so ryarn needs this many to run as many containers at once.
+NODE_VCORES = NODE_MB // 1024
 
 LOGGING = """\
 log4j.rootLogger=INFO,console
@@ -88,7 +92,26 @@ def local_runner(settings: Settings | None = None) -> Iterator[Hadoop]:
 
 @contextmanager
 def on_yarn() -> Iterator[Hadoop]:
-    """Starts a ResourceManager and a NodeManager. Every container is a JVM of its own.
+    """Starts a ResourceManager and a NodeManager. Every container is a JVM of its own."""
+    with yarn_daemons() as (client, _):
+        yield client
+
+
+@contextmanager
+def yarn_daemons() -> Iterator[tuple[Hadoop, Daemon]]:
+    with scratch() as home:
+        _configure(home, _yarn_settings(home))
+        commands = [_java(home, "-Xmx512m", main) for main in (RESOURCE_MANAGER, NODE_MANAGER)]
+        ready = b"Registered with ResourceManager"
+        with isolated(commands, home / "yarn.log", ready) as (daemons, launcher):
+            yield Hadoop(home, launcher), daemons
+
+
+@contextmanager
+def isolated(
+    commands: Sequence[Sequence[Argument]], log: Path, ready: bytes
+) -> Iterator[tuple[Daemon, list[str]]]:
+    """Runs daemons until they have logged `ready`, and yields what takes a command to them.
 
     Hadoop's masters and shuffle listen on all addresses and trust every caller, so the cluster
     gets a network namespace with only a loopback device. In its PID namespace, every process ends
@@ -97,22 +120,19 @@ def on_yarn() -> Iterator[Hadoop]:
     unprivileged = os.geteuid() != 0
     unshare = ["unshare", *(["--map-root-user"] if unprivileged else [])]
     unshare += ["--net", "--uts", "--pid", "--mount-proc", "--kill-child"]
-    with scratch() as home:
-        _configure(home, _yarn_settings(home))
-        script = f"""
-            ip link set lo up
-            hostname localhost
-            {shlex.join(_java(home, "-Xmx512m", RESOURCE_MANAGER))} &
-            {shlex.join(_java(home, "-Xmx512m", NODE_MANAGER))} &
-            cat <&0 &
-            wait -n
-        """
-        env = {**os.environ, "PATH": os.environ["PATH"] + ":/usr/sbin:/sbin"}
-        with process.daemon([*unshare, "bash", "-ec", script], home / "yarn.log", env) as yarn:
-            yarn.wait_until(lambda: b"Registered with ResourceManager" in yarn.log.read_bytes())
-            nsenter = ["nsenter", f"--target={yarn.process.pid}", "--net", "--uts"]
-            nsenter += ["--user", "--preserve-credentials"] if unprivileged else []
-            yield Hadoop(home, nsenter)
+    script = f"""
+        ip link set lo up
+        hostname localhost
+        {" & ".join(shlex.join(map(str, command)) for command in commands)} &
+        cat <&0 &
+        wait -n
+    """
+    env = {**os.environ, "PATH": os.environ["PATH"] + ":/usr/sbin:/sbin"}
+    with process.daemon([*unshare, "bash", "-ec", script], log, env) as daemons:
+        daemons.wait_until(lambda: ready in log.read_bytes())
+        nsenter = ["nsenter", f"--target={daemons.process.pid}", "--net", "--uts"]
+        nsenter += ["--user", "--preserve-credentials"] if unprivileged else []
+        yield daemons, nsenter
 
 
 def _yarn_settings(home: Path) -> Settings:
@@ -130,13 +150,12 @@ def _yarn_settings(home: Path) -> Settings:
         "yarn.nodemanager.disk-health-checker.enable": "false",
         "yarn.nodemanager.vmem-check-enabled": "false",
         "yarn.app.mapreduce.am.staging-dir": home / "staging",
-        "yarn.application.classpath": _jars() / "*",
-        "mapreduce.application.classpath": _jars() / "*",
+        "yarn.application.classpath": jars() / "*",
+        "mapreduce.application.classpath": jars() / "*",
         "yarn.scheduler.capacity.root.queues": "default",
         "yarn.scheduler.capacity.root.default.capacity": 100,
         "yarn.scheduler.capacity.maximum-am-resource-percent": 1.0,
-        # Room for one task per core, the master, and the last job's, which lingers for 5 s.
-        "yarn.nodemanager.resource.memory-mb": 2 * MASTER_MB + CORES * TASK_MB,
+        "yarn.nodemanager.resource.memory-mb": NODE_MB,
         "yarn.app.mapreduce.am.resource.mb": MASTER_MB,
         "yarn.app.mapreduce.am.command-opts": " ".join(["-Xmx768m", *SHORT_LIVED_JVM]),
         "mapreduce.map.memory.mb": TASK_MB,
@@ -175,7 +194,7 @@ def _configure(home: Path, settings: Settings) -> None:
 
 def _java(home: Path, *args: str) -> list[str]:
     java = str(_java_home() / "bin" / "java")
-    return [java, OPEN_MODULES, f"-Djava.io.tmpdir={home}", "-cp", f"{home}:{_jars()}/*", *args]
+    return [java, OPEN_MODULES, f"-Djava.io.tmpdir={home}", "-cp", f"{home}:{jars()}/*", *args]
 
 
 def _java_home() -> Path:
@@ -185,7 +204,7 @@ def _java_home() -> Path:
     return Path(java).resolve().parents[1]
 
 
-def _jars() -> Path:
+def jars() -> Path:
     def fetch(folder: Path) -> None:
         goal = ["dependency:copy-dependencies", f"-DoutputDirectory={folder}"]
         process.run(["mvn", "--batch-mode", "--quiet", "--file", POM, *goal])

@@ -2,6 +2,7 @@
 
 mod fs;
 pub mod home;
+mod java;
 mod job_view;
 mod log;
 mod output;
@@ -27,6 +28,7 @@ ryarn answers these of Hadoop's commands:
   hadoop fs VERB..., hdfs dfs VERB...          files; `hadoop fs -help` lists the verbs
   mapred streaming FLAGS...                    a Streaming job
   hadoop jar hadoop-streaming*.jar FLAGS...    the same
+  hadoop jar JAR ARGS..., hadoop classpath     a Java job, if the home names Hadoop's jars
   mapred job, yarn application|node|logs       the cluster; each has -help
   hadoop version";
 
@@ -56,6 +58,10 @@ fn dispatch(words: &[String], cluster: Result<Cluster, Error>, out: &mut Stdout)
     let [program, command, words @ ..] = words else { return Err(Stop { status: 1, message: USAGE.into() }) };
     let status = match (&**program, &**command) {
         ("hadoop" | "yarn", "jar") => return StreamingJob::from_jar(words).map(Answer::Job),
+        (_, "classpath") => {
+            out.line(java::classpath()?.ok_or_else(|| Stop::refused(java::HOW_TO_CONFIGURE))?);
+            0
+        }
         ("mapred", "streaming") => return Ok(Answer::Job(StreamingJob::new(words))),
         ("hadoop", "fs") | ("hadoop" | "hdfs", "dfs") => fs::run(words, out)?,
         ("yarn", "application" | "app") => yarn::run(Subject::Application, words, cluster, out)?,

@@ -8,6 +8,7 @@ use ryarn_client::{Cluster, Error, counters_text, note};
 use ryarn_mapreduce::streaming::{self, Event};
 use ryarn_proto::{Application, FinalStatus};
 
+use super::java;
 use super::job_view::job_id;
 use super::log::{self, quoted};
 use super::output::Stop;
@@ -27,25 +28,26 @@ impl StreamingJob {
         Self { arguments: words.iter().map(OsString::from).collect() }
     }
 
-    /// Only the jar's name counts, so scripts that have a distribution's path to it work too.
-    pub(super) fn from_jar(words: &[String]) -> Result<Self, Stop> {
+    /// Only the jar's name counts, so scripts that have a distribution's path to it work too. Any other jar is
+    /// handed to Java, and then this does not return.
+    pub(super) fn from_jar(all: &[String]) -> Result<Self, Stop> {
         let (jar, words) =
-            words.split_first().ok_or_else(|| Stop::refused("RunJar jarFile [mainClass] args..."))?;
+            all.split_first().ok_or_else(|| Stop::refused("RunJar jarFile [mainClass] args..."))?;
         let name = Path::new(jar).file_name().unwrap_or_default().to_string_lossy();
         if name.starts_with("hadoop") && name.contains("streaming") && name.ends_with(".jar") {
             return Ok(Self::new(words));
         }
-        let remedy =
-            match words.first().filter(|job| name.contains("examples") && BUILT_IN.contains(&job.as_str())) {
-                Some(job) => format!("This job is built in: `ryarn mr {job}`."),
-                None => {
-                    "Run its code as a Streaming mapper and reducer, or write it in Rust for `ryarn mr exec`."
-                        .into()
-                }
-            };
+        if let Some(classpath) = java::classpath()? {
+            return Err(java::run_jar(&classpath, all));
+        }
+        let built_in =
+            words.first().filter(|job| name.contains("examples") && BUILT_IN.contains(&job.as_str()));
+        let built_in =
+            built_in.map(|job| format!(" This job is also built in: `ryarn mr {job}`.")).unwrap_or_default();
         // mrjob knows the first words.
         Err(Stop::refused(format!(
-            "Not a valid JAR: {jar}: ryarn runs no Java, and answers only for hadoop-streaming*.jar. {remedy}"
+            "Not a valid JAR: {jar}: it needs Java, and {}.{built_in}",
+            java::HOW_TO_CONFIGURE
         )))
     }
 

@@ -56,7 +56,7 @@ fn app_info(handle: &Handle, application: &Application) -> Value {
         "diagnostics": application.diagnostics,
         "clusterId": id.cluster_timestamp,
         "applicationType": application.r#type,
-        "applicationTags": "",
+        "applicationTags": application.tags.join(","),
         "startedTime": application.submitted_at,
         "finishedTime": application.finished_at,
         "elapsedTime": end.saturating_sub(application.submitted_at),
@@ -92,8 +92,7 @@ pub async fn list(
     states.sort();
     let (statuses, types) = (given.list("finalStatus", FinalStatus::from_name)?, types(&given)?);
     let (user, queue, name) = (given.text("user"), given.text("queue"), given.text("name"));
-    // No application has tags.
-    let needs_tags = given.text("applicationTags").is_some();
+    let tags = given.list("applicationTags", |tag| Some(tag.to_lowercase()))?;
     let period = |begin: &str, end: &str| match (given.number(begin)?.unwrap_or(0), given.number(end)?) {
         (first, Some(last)) if last < first => {
             Err(Status::invalid_argument(format!("`{end}` is before `{begin}`")))
@@ -107,7 +106,7 @@ pub async fn list(
         return Err(Status::invalid_argument("`limit` must be above 0").into());
     }
     let pick = move |entry: &Entry| {
-        let is_wanted = !needs_tags
+        let is_wanted = (tags.is_empty() || entry.tags.iter().any(|tag| admits(&tags, &tag.to_lowercase())))
             && admits(&states, &entry.state)
             && admits(&statuses, &entry.final_status)
             && user.as_ref().is_none_or(|user| user == entry.user)

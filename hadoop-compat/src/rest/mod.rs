@@ -3,12 +3,13 @@
 mod applications;
 mod cluster;
 mod scheduler;
+mod submission;
 
 use axum::Router;
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
+use axum::routing::{get, post};
 use ryarn_proto::Resources;
 use ryarn_proto::channel::http_status;
 use ryarn_resourcemanager::{Handle, web};
@@ -25,7 +26,8 @@ pub fn routes(handle: &Handle) -> Router {
         .route("/ws/v1/cluster/nodes", get(cluster::nodes))
         .route("/ws/v1/cluster/nodes/{node}", get(cluster::node))
         .route("/ws/v1/cluster/appstatistics", get(applications::statistics))
-        .route("/ws/v1/cluster/apps", get(applications::list))
+        .route("/ws/v1/cluster/apps", get(applications::list).post(submission::submit))
+        .route("/ws/v1/cluster/apps/new-application", post(submission::new_application))
         .route("/ws/v1/cluster/apps/{app}", get(applications::show))
         .route("/ws/v1/cluster/apps/{app}/appattempts", get(applications::attempts))
         .route("/ws/v1/cluster/apps/{app}/state", get(applications::state).put(applications::kill))

@@ -6,7 +6,7 @@
 //! A pid is signalled only by its own parent, which alone can know that it has not been reused.
 
 pub mod client;
-mod exits;
+pub mod exits;
 mod fixtures;
 mod limits;
 mod log_sink;

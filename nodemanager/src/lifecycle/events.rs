@@ -97,3 +97,14 @@ pub enum Presence {
     /// It has ended, and so have its containers.
     Finished,
 }
+
+/// What the node knows of a container.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Sighting {
+    /// It was never started here.
+    Unknown,
+    /// It is on its way or runs, with this size.
+    Live(Resources),
+    /// It has ended.
+    Ended,
+}

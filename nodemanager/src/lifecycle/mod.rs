@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 pub use census::{Census, Exits};
-pub use events::{Effect, Event, Inventory, Presence, Refusal, Start};
+pub use events::{Effect, Event, Inventory, Presence, Refusal, Sighting, Start};
 use ryarn_proto::exit_status::{ABORTED, APPLICATION_ENDED, DISKS_FAILED};
 use ryarn_proto::{
     ApplicationId, Assignment, Completion, ContainerId, FromNode, LiveContainer, Origin, Registration,
@@ -151,6 +151,16 @@ impl Lifecycle {
             Some(Phase::Active | Phase::Draining) => Presence::Live,
             None if !self.finished.contains(&application) => Presence::Unknown,
             Some(Phase::Removing) | None => Presence::Finished,
+        }
+    }
+
+    /// What has become of a container of an application that is still here.
+    pub fn sighting(&self, id: ContainerId) -> Sighting {
+        let Some(application) = self.applications.get(&id.application_id()) else { return Sighting::Unknown };
+        match application.containers.get(&id) {
+            Some(container) => Sighting::Live(container.size.clone()),
+            None if application.spent.contains(&id) => Sighting::Ended,
+            None => Sighting::Unknown,
         }
     }
 

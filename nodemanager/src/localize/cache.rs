@@ -151,6 +151,24 @@ impl Cache {
         wanted: Wanted<'_>,
         content: impl Future<Output = anyhow::Result<Content>>,
     ) -> anyhow::Result<Lease> {
+        self.obtain(wanted, content, true).await
+    }
+
+    /// As [`Cache::lease`], where the hash names one version of a file rather than its content.
+    pub async fn lease_unchecked(
+        &self,
+        wanted: Wanted<'_>,
+        content: impl Future<Output = anyhow::Result<Content>>,
+    ) -> anyhow::Result<Lease> {
+        self.obtain(wanted, content, false).await
+    }
+
+    async fn obtain(
+        &self,
+        wanted: Wanted<'_>,
+        content: impl Future<Output = anyhow::Result<Content>>,
+        is_checked: bool,
+    ) -> anyhow::Result<Lease> {
         let (key, Wanted { account, hash, format, .. }) = (wanted.key()?, wanted);
         if let Some(lease) = self.find(&key, format) {
             return Ok(lease);
@@ -160,8 +178,9 @@ impl Cache {
             return Ok(lease);
         }
         let content = content.await?;
-        let (draft, hash, limit) = (Draft(self.aside()), hash.to_owned(), self.limit);
-        let (draft, bytes) = self.chores.spawn(move || draft.fill(content, &hash, format, limit)).await??;
+        let (draft, hash, limit) = (Draft(self.aside()), is_checked.then(|| hash.to_owned()), self.limit);
+        let (draft, bytes) =
+            self.chores.spawn(move || draft.fill(content, hash.as_deref(), format, limit)).await??;
         self.publish(&draft, &key, bytes, account)
     }
 
@@ -269,7 +288,7 @@ impl Draft {
     fn fill(
         self,
         content: Content,
-        hash: &str,
+        hash: Option<&str>,
         format: ArchiveFormat,
         limit: u64,
     ) -> anyhow::Result<(Self, u64)> {
@@ -286,7 +305,7 @@ impl Draft {
     }
 }
 
-fn store(mut content: Content, path: &Path, hash: &str, limit: u64) -> anyhow::Result<u64> {
+fn store(mut content: Content, path: &Path, hash: Option<&str>, limit: u64) -> anyhow::Result<u64> {
     let mut file = File::create_new(path).map_err(failed_to("create", path))?;
     let (mut hasher, mut buffer, mut bytes) = (ContentHasher::default(), vec![0; 64 << 10], 0);
     while let count @ 1.. = content.read(&mut buffer)? {
@@ -295,7 +314,10 @@ fn store(mut content: Content, path: &Path, hash: &str, limit: u64) -> anyhow::R
         hasher.update(&buffer[..count]);
         file.write_all(&buffer[..count]).map_err(failed_to("write", path))?;
     }
-    ensure!(hasher.finish() == hash, "it changed, or was damaged, on its way to the node; submit it again");
+    ensure!(
+        hash.is_none_or(|hash| hasher.finish() == hash),
+        "it changed, or was damaged, on its way to the node; submit it again"
+    );
     file.set_modified(SystemTime::UNIX_EPOCH + SEALED_AT)?;
     set_mode(path, READ_ONLY)?;
     Ok(bytes)

@@ -3,6 +3,7 @@
 mod archive;
 mod cache;
 mod source;
+mod stored;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -16,6 +17,7 @@ use ryarn_proto::launch_file::Source;
 use ryarn_proto::{ArchiveFormat, Launch, LaunchFile, container_env};
 use source::INTERRUPTED_DOWNLOAD;
 pub use source::Sources;
+use stored::{Stored, Stores};
 use tokio::time::sleep;
 
 use crate::account::{Account, Accounts};
@@ -37,6 +39,7 @@ pub struct Localized {
 pub struct Localizer {
     pub node: String,
     pub host: String,
+    pub hadoop_port: u32,
     pub accounts: Arc<Accounts>,
     pub gpus: Gpus,
     pub sources: Sources,
@@ -49,11 +52,13 @@ impl Localizer {
         check(&start.launch).context("the launch is not valid")?;
         let account = self.accounts.find(&start.user).await?;
         let (mut links, mut leases) = (BTreeMap::new(), Vec::new());
+        let stores = Stores::new(start.launch.secrets.get(ryarn_storage::SECRET));
         for file in &start.launch.files {
-            let lease = self.lease(file, &start.user, &account).await;
-            let lease = lease.with_context(|| format!("cannot localize {:?}", file.name))?;
-            links.insert(file.name.clone(), path_bytes(self.cache.content(&lease)));
-            leases.push(lease);
+            let leased = self.lease(file, &start.user, &account, &stores).await;
+            for (name, lease) in leased.with_context(|| format!("cannot localize {:?}", file.name))? {
+                links.insert(name, path_bytes(self.cache.content(&lease)));
+                leases.push(lease);
+            }
         }
         let gpus = self.gpus.lease(start.size.named.get(gpus::RESOURCE).copied().unwrap_or(0)).await?;
         let mut env = self.environment(&start, &account);
@@ -79,7 +84,14 @@ impl Localizer {
         })
     }
 
-    async fn lease(&self, file: &LaunchFile, user: &str, account: &Arc<Account>) -> anyhow::Result<Lease> {
+    /// Gives each lease with the name of its link. A folder has one for each of its files.
+    async fn lease(
+        &self,
+        file: &LaunchFile,
+        user: &str,
+        account: &Arc<Account>,
+        stores: &Stores<'_>,
+    ) -> anyhow::Result<Vec<(String, Lease)>> {
         let format =
             ArchiveFormat::try_from(file.archive).context("this node does not know its archive format")?;
         let wanted = |hash| cache::Wanted { user, account, hash, format };
@@ -90,13 +102,32 @@ impl Localizer {
                     Err(error) if is_caused_by(&error, INTERRUPTED_DOWNLOAD) => {
                         sleep(DOWNLOAD_RETRY_PAUSE).await
                     }
-                    outcome => return outcome,
+                    outcome => return Ok(vec![(file.name.clone(), outcome?)]),
                 }
             },
             Source::Url(url) => {
-                let (hash, content) = self.sources.open(url, account, self.cache.limit()).await?;
-                let wanted = cache::Wanted { user, account, hash: &hash, format };
-                self.cache.lease(wanted, async { Ok(content) }).await
+                let mut leases = Vec::new();
+                for (name, found) in stores.files(url, &file.name, account).await? {
+                    ensure!(
+                        name == file.name || format == ArchiveFormat::None,
+                        "it is a folder, not an archive"
+                    );
+                    let lease = match found {
+                        Stored::Local(path) => {
+                            let (hash, content) =
+                                self.sources.open(path, account, self.cache.limit()).await?;
+                            let wanted = cache::Wanted { user, account, hash: &hash, format };
+                            self.cache.lease(wanted, async { Ok(content) }).await?
+                        }
+                        Stored::Remote(remote) => {
+                            let wanted =
+                                cache::Wanted { user, account, hash: &remote.fingerprint()?, format };
+                            self.cache.lease_unchecked(wanted, remote.open(self.cache.limit())).await?
+                        }
+                    };
+                    leases.push((name, lease));
+                }
+                Ok(leases)
             }
         }
     }
@@ -119,7 +150,9 @@ impl Localizer {
             (container_env::HOST, text(&self.host)),
             (container_env::MEMORY_MIB, text(&start.size.memory_mib.to_string())),
         ];
-        usual.chain(own).chain(facts).map(|(name, value)| (name.into(), value)).collect()
+        let asked = start.launch.env.contains_key(container_env::HADOOP_PORT);
+        let asked = asked.then(|| (container_env::HADOOP_PORT, text(&self.hadoop_port.to_string())));
+        usual.chain(own).chain(facts).chain(asked).map(|(name, value)| (name.into(), value)).collect()
     }
 }
 

@@ -5,7 +5,7 @@ use std::fs::{self, File, Metadata};
 use std::io::{self, Read, Seek};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
@@ -16,7 +16,7 @@ use ryarn_proto::channel::{Channel, describe, is_connection_loss};
 use ryarn_proto::hash::hash_reader;
 use ryarn_proto::node_service_client::NodeServiceClient;
 use ryarn_proto::{Chunk, DownloadRequest};
-use ryarn_storage::{failed_to, locate};
+use ryarn_storage::failed_to;
 use tokio::sync::{OnceCell, mpsc};
 use tokio::task::spawn_blocking;
 use tonic::Status;
@@ -62,18 +62,14 @@ impl Sources {
         Ok(Box::new(Download { chunks: receiver, rest: Bytes::new() }))
     }
 
-    /// Opens a file in storage with the user's rights, and returns its hash with its content.
+    /// Opens a local file with the user's rights, and returns its hash with its content.
     pub async fn open(
         &self,
-        url: &str,
+        path: PathBuf,
         account: &Arc<Account>,
         limit: u64,
     ) -> anyhow::Result<(String, Content)> {
-        ensure!(
-            url.starts_with('/') || url.contains(":/"),
-            "{url:?} is relative; give an absolute path or URL"
-        );
-        let (path, account) = (locate(url)?, account.clone());
+        let account = account.clone();
         let open = move || open_as(&account, &path).map_err(failed_to("read", &path));
         let (file, metadata) = spawn_blocking(open).await??;
         ensure!(metadata.len() <= limit, too_large(limit));
@@ -110,7 +106,7 @@ fn open_as(account: &Account, path: &Path) -> io::Result<(File, Metadata)> {
     let file = account.act(open)??;
     let metadata = file.metadata()?;
     if !metadata.is_file() {
-        return Err(io::Error::other("it is not a regular file; pack a folder as an archive"));
+        return Err(io::Error::other("it is not a regular file"));
     }
     if account.credentials.is_some() {
         // Under /proc/self lie the daemon's open files, past the folders that guard them. So the user must

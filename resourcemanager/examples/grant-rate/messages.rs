@@ -61,7 +61,12 @@ impl Bench {
 
     fn add_node(&mut self, node: usize) {
         let registration = Registration {
-            address: Some(NodeAddress { name: node_name(node), host: node_name(node), port: 1 }),
+            address: Some(NodeAddress {
+                name: node_name(node),
+                host: node_name(node),
+                port: 1,
+                hadoop_port: 0,
+            }),
             rack: rack_name(node),
             capacity: Some(capacity(node)),
             platform: Some(Platform::default()),

@@ -53,6 +53,7 @@ fn registration(index: usize) -> Registration {
     Registration {
         // The port tells a master which node to start a container on.
         address: Some(NodeAddress {
+            hadoop_port: 0,
             name: format!("n{index}"),
             host: format!("h{index}"),
             port: index as u32 + 1,

@@ -9,7 +9,7 @@ use super::timers::Timer;
 use super::{ApplicationRecord, Cluster};
 use crate::scheduler::{NodeId, Role, Set, Terms};
 
-/// Where a live application stands. The phases from `Concluded` on have an outcome in the record.
+/// Where a live application stands. The phases from `Lingering` on have an outcome in the record.
 #[derive(Debug, PartialEq)]
 pub enum Phase {
     /// Read from the store, and no node has reported its master so far.
@@ -20,6 +20,8 @@ pub enum Phase {
     Queued,
     /// Its master has a container.
     Launched { registered: bool },
+    /// Its master has unregistered, and has a while to exit by itself.
+    Lingering,
     /// Its containers are to be stopped.
     Concluded,
     /// Its containers are stopping.
@@ -155,6 +157,7 @@ impl Cluster {
                 self.scheduler.request_launch(id, application.master_role(), application.master_size());
             }
             Phase::Launched { .. } => self.greet_master(id),
+            Phase::Lingering => self.linger(id),
             Phase::Concluded => self.begin_stopping(id),
             Phase::Stopping if self.scheduler.tenant(id).containers == 0 => self.begin_cleanup(id),
             Phase::Sweeping(nodes) if nodes.is_empty() => self.close(id),

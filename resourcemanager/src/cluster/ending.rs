@@ -14,6 +14,7 @@ use super::{ApplicationRecord, Cluster};
 use crate::scheduler::{NodeId, Role};
 
 const STEP_MILLIS: u64 = 120_000;
+const LINGERING_MILLIS: u64 = 10_000;
 /// How long a decision puts a kill off. With no limit, any master could make itself immortal.
 const PUBLISHING_MILLIS: u64 = 600_000;
 
@@ -51,8 +52,33 @@ impl Cluster {
         application.record.set_final_status(status);
         application.record.diagnostics = cut_diagnostics(why);
         application.phase = Phase::Concluded;
-        if status == FinalStatus::Succeeded {
+        if state == ApplicationState::Finished && application.record.submission.master_lingers {
+            application.phase = Phase::Lingering;
+            self.timers.set(Timer::EndingStuck(id), LINGERING_MILLIS);
+        } else if status == FinalStatus::Succeeded {
             self.close(id);
+        }
+    }
+
+    /// Stops all but the master, and moves on once that has gone too.
+    pub(super) fn linger(&mut self, id: ApplicationId) {
+        self.dismiss_master(id);
+        let is_master = |role: &Role| matches!(role, Role::Master { .. });
+        let containers =
+            self.scheduler.containers_of(id).map(|(container, it)| (container, is_master(&it.role)));
+        let (masters, others): (Vec<_>, Vec<_>) = containers.partition(|&(_, is_master)| is_master);
+        for (container, _) in others {
+            self.stop(container, APPLICATION_ENDED, "its application has ended");
+        }
+        if masters.is_empty() {
+            self.stop_lingering(id);
+        }
+    }
+
+    fn stop_lingering(&mut self, id: ApplicationId) {
+        match self.live[&id].record.final_status() {
+            FinalStatus::Succeeded => self.close(id),
+            _ => self.begin_stopping(id),
         }
     }
 
@@ -128,6 +154,8 @@ impl Cluster {
 
     pub(super) fn give_up_step(&mut self, id: ApplicationId) {
         match self.live[&id].phase {
+            Phase::Lingering if self.is_saved(id) => self.stop_lingering(id),
+            Phase::Lingering => self.timers.set(Timer::EndingStuck(id), LINGERING_MILLIS),
             Phase::Stopping => self.begin_cleanup(id),
             Phase::CleaningUp(_) => {
                 self.scheduler.withdraw(id);

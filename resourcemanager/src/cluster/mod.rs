@@ -48,7 +48,7 @@ use timers::{Timer, Timers};
 pub use usage::Sample;
 use usage::Usage;
 pub(crate) use validation::{check_name, ensure};
-pub use views::Entry;
+pub use views::{ContainerView, Entry};
 
 /// The time of an event, in milliseconds.
 #[derive(Clone, Copy)]

@@ -26,6 +26,7 @@ const MAX_GANG: u32 = 4096;
 const MAX_PLACES_PER_ASK: usize = 20_000;
 const MAX_DIAGNOSTICS_BYTES: usize = 16 << 10;
 const MAX_TROUBLE_BYTES: usize = 512;
+const MAX_URL_BYTES: usize = 2048;
 const MAX_PHASES: usize = 16;
 const MAX_COUNTERS: usize = 1024;
 const MAX_CHECKPOINT_BYTES: usize = 64 << 10;
@@ -117,6 +118,10 @@ pub fn check_submission(submission: &mut Submission) -> Result<(), Status> {
     check_name(&submission.r#type, "type")?;
     check_name(&submission.queue, "queue")?;
     check_labels(&submission.labels, "labels")?;
+    check_labels(&submission.tags, "tags")?;
+    ensure(!submission.master_lingers || submission.cleanup.is_none(), "master_lingers", || {
+        "excludes `cleanup`".into()
+    })?;
     if submission.unmanaged {
         let has_launch = submission.master.is_some() || submission.cleanup.is_some();
         ensure(!has_launch && submission.master_size.is_none(), "unmanaged", || {
@@ -240,6 +245,9 @@ pub fn cut_report(mut report: Report) -> Report {
             bytes <= MAX_NOTICES_BYTES
         })
         .collect();
+    if report.tracking_url.len() > MAX_URL_BYTES {
+        report.tracking_url = String::new();
+    }
     if report.checkpoint.len() > MAX_CHECKPOINT_BYTES {
         report.checkpoint = Vec::new();
     }

@@ -4,13 +4,27 @@ use std::collections::BTreeSet;
 use std::ops::Bound;
 
 use ryarn_proto::{
-    Application, ApplicationId, ApplicationState, AttemptId, FinalStatus, Node, NodeAddress, Report,
-    Resources,
+    Application, ApplicationId, ApplicationState, AttemptId, ContainerId, FinalStatus, Node, NodeAddress,
+    Report, Resources,
 };
 
 use super::application::{self, Phase};
 use super::sharing::STALL_MILLIS;
 use super::{ApplicationRecord, Cluster};
+
+/// A container that takes room.
+pub struct ContainerView {
+    /// Its id.
+    pub id: ContainerId,
+    /// Where it is.
+    pub node: NodeAddress,
+    /// What it was granted.
+    pub size: Resources,
+    /// That of the ask that it answers. A master has none.
+    pub priority: Option<u32>,
+    /// When it was granted, or found after a restart, in Unix milliseconds.
+    pub booked_at: u64,
+}
 
 /// What every user may know of an application, for searching.
 pub struct Entry<'a> {
@@ -22,6 +36,8 @@ pub struct Entry<'a> {
     pub r#type: &'a str,
     /// The queue that it is in now.
     pub queue: &'a str,
+    /// As it was submitted.
+    pub tags: &'a [String],
     /// Who submitted it.
     pub user: &'a str,
     /// The state that users see.
@@ -47,6 +63,19 @@ impl application::Application {
 }
 
 impl Cluster {
+    /// An application's containers.
+    pub fn container_views(&self, id: ApplicationId) -> impl Iterator<Item = ContainerView> {
+        self.scheduler.containers().of(id).map(|(id, container)| ContainerView {
+            id,
+            node: self.member(container.node).address.clone(),
+            size: container.size.clone(),
+            priority: (container.role == crate::scheduler::Role::Task).then_some(container.origin.priority),
+            booked_at: self
+                .unix_millis
+                .saturating_sub(self.scheduler.now.saturating_sub(container.booked_at)),
+        })
+    }
+
     /// The record of a live or finished application.
     pub fn record(&self, id: ApplicationId) -> Option<&ApplicationRecord> {
         self.live.get(&id).map(|application| &application.record).or_else(|| self.finished.get(&id))
@@ -72,6 +101,7 @@ impl Cluster {
             name: &record.submission.name,
             r#type: &record.submission.r#type,
             queue: &record.submission.queue,
+            tags: &record.submission.tags,
             user: &record.user,
             state,
             final_status: if state.is_final() { record.final_status() } else { FinalStatus::Undefined },
@@ -97,11 +127,14 @@ impl Cluster {
         })
     }
 
-    /// An application for a listing: of its report only the phases, and of its masters the last.
+    /// An application for a listing: of its report only the phases and the URL, and of its masters the last.
     pub fn summary(&self, id: ApplicationId) -> Option<Application> {
         let record = self.record(id)?;
-        let report =
-            record.report.as_ref().map(|it| Report { phases: it.phases.clone(), ..Report::default() });
+        let report = record.report.as_ref().map(|it| Report {
+            phases: it.phases.clone(),
+            tracking_url: it.tracking_url.clone(),
+            ..Report::default()
+        });
         let (view, masters) = (self.outline(id)?, record.masters.last().cloned().into_iter().collect());
         Some(Application { report, masters, diagnostics: self.diagnostics(id), ..view })
     }
@@ -116,6 +149,7 @@ impl Cluster {
             r#type: entry.r#type.into(),
             user: entry.user.into(),
             queue: entry.queue.into(),
+            tags: entry.tags.into(),
             state: entry.state.into(),
             final_status: entry.final_status.into(),
             submitted_at: entry.submitted_at,

@@ -227,6 +227,7 @@ async fn application(
     });
     all["now"] = unix_millis().into();
     all["attempt"] = application.attempt.into();
+    all["trackingUrl"] = report.tracking_url.into();
     all["diagnostics"] = application.diagnostics.into();
     all["masters"] = masters.collect();
     all["phases"] = report.phases.iter().map(|phase| json!([phase.name, phase.progress])).collect();

@@ -112,7 +112,7 @@ impl NodeManager {
     fn attach(&mut self, system: &mut System, me: Pid) {
         let name = node_name(self.node);
         let description = Registration {
-            address: Some(NodeAddress { name: name.clone(), host: name.clone(), port: 1 }),
+            address: Some(NodeAddress { name: name.clone(), host: name.clone(), port: 1, hadoop_port: 0 }),
             capacity: Some(system.machines[self.node].capacity.clone()),
             platform: Some(Platform::default()),
             ..Registration::default()

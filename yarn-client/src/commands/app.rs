@@ -154,6 +154,7 @@ fn details(application: &Application) -> String {
         ("Finished", time_text(application.finished_at)),
         ("Elapsed", elapsed_text(application)),
         ("Notices", report.notices.join("\n")),
+        ("Own pages", report.tracking_url.clone()),
         ("Diagnostics", application.diagnostics.clone()),
     ];
     const INDENT: usize = 14;
@@ -193,6 +194,7 @@ fn summary_json(application: &Application) -> Value {
 fn full_json(application: &Application) -> Value {
     let report = application.report.clone().unwrap_or_default();
     let mut full = summary_json(application);
+    full["tracking_url"] = json!(Some(report.tracking_url).filter(|url| !url.is_empty()));
     full["notices"] = json!(report.notices);
     full["counters"] = json!({});
     for counter in report.counters {

@@ -51,6 +51,10 @@ impl Ledger {
         }
     }
 
+    pub fn demand(&self) -> &BTreeMap<(u32, i64), Ask> {
+        &self.demand
+    }
+
     pub fn release(&mut self, container: ContainerId) {
         if let Some(holding) = self.containers.get_mut(&container) {
             holding.released = true;

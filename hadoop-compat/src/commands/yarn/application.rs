@@ -1,5 +1,6 @@
 //! `yarn application`.
 
+use crate::rpc::records::tracking_url;
 use ryarn_client::Client;
 use ryarn_proto::{Application, ApplicationId, ApplicationState};
 
@@ -106,7 +107,7 @@ fn status(application: &Application, out: &mut Stdout) {
         ("Progress", progress(application)),
         ("State", state_name(application.state()).into()),
         ("Final-State", final_status(application).into()),
-        ("Tracking-URL", NOT_AVAILABLE.into()),
+        ("Tracking-URL", ryarn_client::one_line(tracking_url(application))),
         // Its further lines are indented, so that none can pass for a field.
         ("Diagnostics", application.diagnostics.trim_end().replace('\n', "\n\t\t")),
     ];

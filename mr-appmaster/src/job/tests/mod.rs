@@ -209,7 +209,7 @@ impl Cluster {
         self.asks.retain(|_, ask| ask.count > 0);
         // Hosts a1 and a2 are in the rack a.
         let rack = node[..1].into();
-        let node = Some(NodeAddress { name: node.into(), host: node.into(), port: 1 });
+        let node = Some(NodeAddress { name: node.into(), host: node.into(), port: 1, hadoop_port: 0 });
         let access = Some(NodeAccess { node, token: String::new() });
         let size = Some(self.job.tasks(kind).size.clone());
         let grant =

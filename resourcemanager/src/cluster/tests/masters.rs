@@ -1,7 +1,7 @@
 //! Masters outside the cluster, and containers that outlive their master.
 
-use ryarn_proto::ApplicationState::{Accepted, Failed, Killed, Running};
-use ryarn_proto::{ApplicationId, Ask, ContainerId, FromMaster, Submission};
+use ryarn_proto::ApplicationState::{Accepted, Failed, Finished, Killed, Running};
+use ryarn_proto::{ApplicationId, Ask, ContainerId, FinalStatus, FromMaster, Outcome, Submission};
 
 use super::world::{World, node, submission, task};
 use crate::cluster::Event;
@@ -104,4 +104,64 @@ fn a_decision_puts_a_kill_off_but_not_for_ever() {
     world.wait(10_000);
     world.finish_work();
     assert_eq!(world.view(id).state(), Killed);
+}
+
+/// A master that took a step would exit as soon as it is dismissed.
+fn run_all_but_masters(world: &mut World) {
+    world.settle();
+    while world.step_disk() || world.step_node("a") {
+        world.settle();
+    }
+}
+
+/// An application with one task, whose master has unregistered and still runs.
+fn lingering(world: &mut World, status: FinalStatus) -> (ApplicationId, ContainerId) {
+    let id = world
+        .try_submit(Submission { master_lingers: true, cleanup: None, ..submission(task()) }, Some(1))
+        .unwrap();
+    world.run();
+    let outcome = Outcome { status: status.into(), ..Outcome::default() };
+    world.handle(Event::Unregister(id.attempt(1), outcome)).unwrap();
+    run_all_but_masters(world);
+    let [master] = world.running()[..] else { panic!("{:?} run", world.running()) };
+    assert_eq!((master.sequence(), world.view(id).state()), (1, Running));
+    (id, master)
+}
+
+#[test]
+fn a_lingering_master_outlives_its_tasks_and_its_exit_changes_no_outcome() {
+    for status in [FinalStatus::Succeeded, FinalStatus::Failed] {
+        let mut world = World::with([node("a", 1024, 2)]);
+        let (id, master) = lingering(&mut world, status);
+        world.exit(master, 1);
+        world.run();
+        let view = world.view(id);
+        assert_eq!((view.state(), view.final_status(), view.attempt), (Finished, status, 1));
+        assert!(world.cluster.is_idle());
+    }
+}
+
+#[test]
+fn an_outcome_survives_a_restart_while_its_master_lingers() {
+    let mut world = World::with([node("a", 1024, 2)]);
+    let (id, _) = lingering(&mut world, FinalStatus::Succeeded);
+    world.restart();
+    world.connect_node("a");
+    world.run();
+    assert_eq!((world.view(id).state(), world.view(id).final_status()), (Finished, FinalStatus::Succeeded));
+    assert!(world.cluster.is_idle());
+}
+
+#[test]
+fn a_master_that_lingers_too_long_is_stopped() {
+    let mut world = World::with([node("a", 1024, 2)]);
+    let (id, _) = lingering(&mut world, FinalStatus::Succeeded);
+    let is_running_after = [9, 2].map(|seconds| {
+        for _ in 0..seconds {
+            world.tick();
+            run_all_but_masters(&mut world);
+        }
+        !world.running().is_empty()
+    });
+    assert_eq!((is_running_after, world.view(id).state()), ([true, false], Finished));
 }

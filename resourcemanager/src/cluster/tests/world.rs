@@ -22,7 +22,7 @@ pub fn task() -> Resources {
 /// A node whose host is named like itself.
 pub fn node(name: &str, memory_mib: u64, cores: u64) -> Registration {
     Registration {
-        address: Some(NodeAddress { name: name.into(), host: name.into(), port: 1 }),
+        address: Some(NodeAddress { name: name.into(), host: name.into(), port: 1, hadoop_port: 0 }),
         capacity: Some(Resources::new(memory_mib, cores * 1000)),
         platform: Some(Platform { architecture: "x86_64".into(), glibc: "2.36".into() }),
         ..Registration::default()

@@ -23,7 +23,7 @@ fn plan(copies: u32) -> Plan {
 }
 
 fn grant(number: u64, request_id: i64, node: &str) -> Grant {
-    let node = Some(NodeAddress { name: node.into(), host: format!("{node}.host"), port: 1 });
+    let node = Some(NodeAddress { name: node.into(), host: format!("{node}.host"), port: 1, hadoop_port: 0 });
     let container = Some(ContainerId { number, ..ContainerId::default() });
     Grant {
         container,

@@ -1,5 +1,7 @@
 //! `ryarn hadoop-home`: a folder that stands in for a Hadoop installation.
 
+pub(super) mod java;
+
 use std::fs::{self, OpenOptions};
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
@@ -9,12 +11,12 @@ use anyhow::{Context, Result, bail, ensure};
 use ryarn_client::{Cluster, note};
 use ryarn_storage::{Storage, failed_to, read_configuration};
 
+use self::java::{Access, CLASSPATH_KEY, Properties, TOKEN_FILE, TOKEN_VARIABLE};
 use super::{PROGRAMS, SUBCOMMAND};
 use crate::HADOOP_VERSION;
 
-const CONFIGURATION: &str = "etc/hadoop";
+pub(crate) const CONFIGURATION: &str = "etc/hadoop";
 const CORE_SITE: &str = "core-site.xml";
-const OTHER_SITE_FILES: [&str; 3] = ["hdfs-site.xml", "mapred-site.xml", "yarn-site.xml"];
 /// A link to the `client.toml` of the home's cluster, where clients look for one.
 const CLUSTER_LINK: &str = "etc/ryarn/client.toml";
 const DATA: &str = "data";
@@ -30,6 +32,12 @@ pub struct Options {
     /// Without it, the home uses fs.defaultFS of the $HADOOP_CONF_DIR in force, or else DIR/data.
     #[arg(long, value_name = "URL")]
     default_fs: Option<String>,
+    /// Hadoop's own jars, for `hadoop jar` and for Java applications that do not bring them
+    ///
+    /// A class path, such as 'JARS/*' or what a Hadoop installation's `hadoop classpath` prints. Every node must
+    /// have the jars at the same path.
+    #[arg(long, value_name = "PATH")]
+    classpath: Option<String>,
 }
 
 struct File {
@@ -40,7 +48,7 @@ struct File {
     may_differ: bool,
 }
 
-/// Writes what the home lacks, and replaces nothing. `cluster` is the one in force.
+/// Writes what the home lacks, and replaces nothing but its token. `cluster` is the one in force.
 pub fn write(options: &Options, cluster: Option<Cluster>) -> Result<()> {
     let home = absolute(&options.dir)?;
     ensure!(!home.contains(':'), "{home} has a colon, so it cannot be on a PATH; choose another folder");
@@ -65,11 +73,26 @@ pub fn write(options: &Options, cluster: Option<Cluster>) -> Result<()> {
     }
 
     let mut files = programs(&home)?;
-    for name in [CORE_SITE].into_iter().chain(OTHER_SITE_FILES) {
+    let access = Access::ask(cluster.as_ref());
+    let core_site = Vec::from_iter(default_fs.clone().map(|url| (DEFAULT_FS, url)));
+    let mut yarn_site = access.as_ref().map(Access::yarn_site).unwrap_or_default();
+    let mut mapred_site = access.as_ref().map(|it| it.mapred_site(default_fs.as_deref())).unwrap_or_default();
+    if let Some(classpath) = options.classpath.as_deref().map(java::classpath).transpose()? {
+        yarn_site.push((CLASSPATH_KEY, classpath.clone()));
+        mapred_site.push(("mapreduce.application.classpath", classpath));
+        let (path, text) = (configuration.join("log4j.properties"), java::LOGGING.into());
+        files.push(File { path, text, mode: 0o644, may_differ: true });
+    }
+    // A file must be as ryarn would write it if an option has a say in it.
+    for (name, properties, may_differ) in [
+        (CORE_SITE, core_site, options.default_fs.is_none()),
+        ("hdfs-site.xml", Vec::new(), true),
+        ("mapred-site.xml", mapred_site, options.classpath.is_none()),
+        ("yarn-site.xml", yarn_site, options.classpath.is_none()),
+    ] {
         let included =
             site.as_ref().map(|site| format!("{site}/{name}")).filter(|file| Path::new(file).exists());
-        let text = site_file(included.as_deref(), default_fs.as_deref().filter(|_| name == CORE_SITE));
-        let may_differ = name != CORE_SITE || options.default_fs.is_none();
+        let text = site_file(included.as_deref(), properties);
         files.push(File { path: configuration.join(name), text, mode: 0o644, may_differ });
     }
     let link = Path::new(&home).join(CLUSTER_LINK);
@@ -90,6 +113,9 @@ pub fn write(options: &Options, cluster: Option<Cluster>) -> Result<()> {
     if let Some(cluster) = cluster {
         make_parent(&link)?;
         std::os::unix::fs::symlink(cluster, &link).map_err(failed_to("create", &link))?;
+    }
+    if let Err(why) = access.and_then(|access| access.grant(&home).map_err(|cause| format!("{cause:#}"))) {
+        note(&format!("Spark and Java jobs cannot use this home: {why}"));
     }
     prepare_and_describe(&home, &configuration)
 }
@@ -162,6 +188,7 @@ exec "$ryarn" {SUBCOMMAND} {program} "$@"
         r#"# Source this file, and Hadoop's commands and the tools that call them use ryarn.
 export HADOOP_HOME={quoted_home}
 export HADOOP_CONF_DIR="$HADOOP_HOME/{CONFIGURATION}"
+if [ -e "$HADOOP_HOME/{TOKEN_FILE}" ]; then export {TOKEN_VARIABLE}="$HADOOP_HOME/{TOKEN_FILE}"; fi
 # Tools look there first.
 unset HADOOP_PREFIX
 case "$PATH:" in "$HADOOP_HOME/bin:"*) ;; *) export PATH="$HADOOP_HOME/bin${{PATH:+:$PATH}}" ;; esac
@@ -182,7 +209,7 @@ fn quote(text: &str) -> String {
 }
 
 /// The site's file is included rather than copied: it may hold secrets, and it may change.
-fn site_file(included: Option<&str>, default_fs: Option<&str>) -> String {
+fn site_file(included: Option<&str>, properties: Properties) -> String {
     let escape = |text: &str| {
         text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
     };
@@ -190,9 +217,10 @@ fn site_file(included: Option<&str>, default_fs: Option<&str>) -> String {
     if let Some(file) = included.map(escape) {
         text += &format!("  <include xmlns=\"http://www.w3.org/2001/XInclude\" href=\"{file}\"/>\n");
     }
-    if let Some(url) = default_fs.map(escape) {
+    for (key, value) in properties {
         text += &format!(
-            "  <property>\n    <name>{DEFAULT_FS}</name>\n    <value>{url}</value>\n  </property>\n"
+            "  <property>\n    <name>{key}</name>\n    <value>{}</value>\n  </property>\n",
+            escape(&value)
         );
     }
     text + "</configuration>\n"

@@ -1,0 +1,106 @@
+//! Finding the files that a launch's URL stands for, on this machine or on HDFS.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, ensure};
+use ryarn_proto::hash::hash_reader;
+use ryarn_storage::{Kind, Location, Status, Storage};
+use tokio::task::spawn_blocking;
+
+use super::cache::{Content, too_large};
+use crate::account::Account;
+
+/// What one folder may hold, itself included. It also ends a circle of links.
+const MAX_ENTRIES: usize = 4096;
+
+pub enum Stored {
+    Local(PathBuf),
+    Remote(Box<Remote>),
+}
+
+/// One version of a file on HDFS.
+pub struct Remote(Status);
+
+impl Remote {
+    /// Names this version without reading it.
+    pub fn fingerprint(&self) -> std::io::Result<String> {
+        hash_reader(format!("{} {:?}", self.0.location, self.0.version).as_bytes())
+    }
+
+    pub async fn open(&self, limit: u64) -> anyhow::Result<Content> {
+        let (location, version) = (self.0.location.clone(), self.0.version);
+        ensure!(version.length <= limit, too_large(limit));
+        Ok(Box::new(spawn_blocking(move || location.open_version(version, 0..version.length)).await??))
+    }
+}
+
+/// What one launch may read. It connects to nothing until a URL needs it.
+pub struct Stores<'a> {
+    secret: Option<&'a Vec<u8>>,
+    storage: std::sync::OnceLock<Arc<Storage>>,
+}
+
+impl<'a> Stores<'a> {
+    pub fn new(secret: Option<&'a Vec<u8>>) -> Self {
+        Self { secret, storage: Default::default() }
+    }
+
+    /// The file at `url`, called `name`, or the files below the folder there, with their names below `name`.
+    pub async fn files(
+        &self,
+        url: &str,
+        name: &str,
+        account: &Arc<Account>,
+    ) -> anyhow::Result<Vec<(String, Stored)>> {
+        ensure!(
+            url.starts_with('/') || url.contains(":/"),
+            "{url:?} is relative; give an absolute path or URL"
+        );
+        // Other stores' settings could spend the daemon's own credentials.
+        let is_on_hdfs = url.strip_prefix("hdfs://").is_some_and(|rest| !rest.starts_with('/'));
+        let storage = is_on_hdfs.then(|| self.storage()).transpose()?;
+        let (url, name, account) = (url.to_owned(), name.to_owned(), account.clone());
+        spawn_blocking(move || match storage {
+            Some(storage) => {
+                let top = storage.locate(url)?;
+                ensure!(top.local_path().is_none(), "name a NameNode or a name service in the URL");
+                walk(&top, name)
+            }
+            None => account.act(|| walk(&Location::local(ryarn_storage::locate(&url)?)?, name))?,
+        })
+        .await?
+    }
+
+    fn storage(&self) -> anyhow::Result<Arc<Storage>> {
+        if let Some(storage) = self.storage.get() {
+            return Ok(storage.clone());
+        }
+        let secret =
+            self.secret.context("a file on HDFS needs the secret `storage`, which names the user")?;
+        let storage = Storage::from_secret(secret).context("cannot read the secret `storage`")?;
+        Ok(self.storage.get_or_init(|| storage.into()).clone())
+    }
+}
+
+fn walk(top: &Location, name: String) -> anyhow::Result<Vec<(String, Stored)>> {
+    let (mut files, mut unseen, mut count) = (Vec::new(), vec![(name, top.status()?)], 1);
+    while let Some((name, status)) = unseen.pop() {
+        if status.kind != Kind::Folder {
+            let local = status.location.local_path().map(Stored::Local);
+            files.push((name, local.unwrap_or_else(|| Stored::Remote(Remote(status).into()))));
+            continue;
+        }
+        for inner in status.location.list()? {
+            count += 1;
+            ensure!(
+                count <= MAX_ENTRIES,
+                "the folder holds over {MAX_ENTRIES} entries; pack it as an archive"
+            );
+            let own = inner.location.name().to_str().filter(|own| crate::layout::is_plain_name(own));
+            let own = own.with_context(|| format!("{:?} has no usable name", inner.location))?;
+            unseen.push((format!("{name}/{own}"), inner));
+        }
+    }
+    Ok(files)
+}
