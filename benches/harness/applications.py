@@ -70,8 +70,7 @@ class Submitter:
 
 def compiled(source: Path) -> Path:
     def compile_into(folder: Path) -> None:
-        # A Java without `javac` still has the compiler.
-        javac = "java", *hadoop.SHORT_LIVED_JVM, "-m", "jdk.compiler/com.sun.tools.javac.Main"
+        javac = "javac", *(f"-J{option}" for option in hadoop.SHORT_LIVED_JVM)
         process.run([*javac, "-proc:none", "-cp", classpath, "-d", folder, source])
 
     classpath = ":".join(map(str, hadoop.jars().iterdir()))

@@ -56,10 +56,10 @@ class LineSum:
     hash_sum: int = 0
 
     @staticmethod
-    def of(batch: list[bytes]) -> "LineSum":
+    def of(batch: list[bytes]) -> LineSum:
         return LineSum(len(batch), sum(map(xxhash.xxh3_64_intdigest, batch)))
 
-    def __add__(self, other: "LineSum") -> "LineSum":
+    def __add__(self, other: LineSum) -> LineSum:
         return LineSum(self.lines + other.lines, self.hash_sum + other.hash_sum)
 
 

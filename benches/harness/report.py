@@ -53,6 +53,6 @@ def markdown(rows: Iterable[Row]) -> str:
     table.insert(1, ["-" * width for width in widths])
 
     def line(cells: Sequence[str]) -> str:
-        return "| " + " | ".join(map(str.ljust, cells, widths)) + " |"
+        return "| " + " | ".join(map(str.ljust, cells, widths, strict=True)) + " |"
 
     return "\n".join(map(line, table))

@@ -56,7 +56,7 @@ class Ryarn:
         self.mr("terasort", source, output)
 
     @contextmanager
-    def cluster(self, nodes: int, **settings: dict[str, object]) -> Iterator["Ryarn"]:
+    def cluster(self, nodes: int, **settings: dict[str, object]) -> Iterator[Ryarn]:
         """Yields a client of a new cluster whose nodes share this machine.
 
         `resourcemanager=` and `node=` change keys in those daemons' files.
@@ -70,7 +70,7 @@ class Ryarn:
                 yield client
 
     @contextmanager
-    def resourcemanager(self, **settings: object) -> Iterator[tuple[Path, "Ryarn", Daemon]]:
+    def resourcemanager(self, **settings: object) -> Iterator[tuple[Path, Ryarn, Daemon]]:
         """Yields a new cluster's folder, a client and the ResourceManager. No node runs."""
         with self._new_cluster(1) as (folder, client):
             config = folder / "resourcemanager.toml"
@@ -80,7 +80,7 @@ class Ryarn:
                 yield folder, client, manager
 
     @contextmanager
-    def separate_daemons(self, **settings: object) -> Iterator[tuple["Ryarn", Daemon, Daemon]]:
+    def separate_daemons(self, **settings: object) -> Iterator[tuple[Ryarn, Daemon, Daemon]]:
         """Yields a client, the ResourceManager and the NodeManager of a new one-node cluster."""
         with (
             self.resourcemanager(**settings) as (folder, client, manager),
@@ -89,7 +89,7 @@ class Ryarn:
             node.wait_until(lambda: client._running_nodes() == 1)
             yield client, manager, node
 
-    def init(self, folder: Path, nodes: int, **settings: object) -> "Ryarn":
+    def init(self, folder: Path, nodes: int, **settings: object) -> Ryarn:
         """Writes a new cluster whose nodes have these settings, and returns a client of it."""
         self._run("init", folder, "--nodes", str(nodes))
         for file in folder.glob("node-*.toml"):
@@ -97,7 +97,7 @@ class Ryarn:
         return replace(self, config=folder / "client.toml")
 
     @contextmanager
-    def _new_cluster(self, nodes: int) -> Iterator[tuple[Path, "Ryarn"]]:
+    def _new_cluster(self, nodes: int) -> Iterator[tuple[Path, Ryarn]]:
         with scratch() as parent:
             folder = parent / "cluster"
             yield folder, self.init(folder, nodes)

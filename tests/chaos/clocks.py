@@ -33,5 +33,5 @@ def set_offset(host: Host, seconds: int) -> bool:
 def _has_library(pid: int) -> bool:
     try:
         return LIBRARY in Path("/proc", str(pid), "maps").read_text()
-    except (FileNotFoundError, ProcessLookupError):
+    except FileNotFoundError, ProcessLookupError:
         return False

@@ -78,7 +78,7 @@ class Host:
                     continue
                 argv = (folder / "cmdline").read_text().split("\0")
                 state = (folder / "stat").read_text().rpartition(")")[2].split()[0]
-            except (FileNotFoundError, ProcessLookupError):
+            except FileNotFoundError, ProcessLookupError:
                 continue
             found.append(Process(pid, "".join(argv[1:2]), is_frozen=state == "T"))
         return found

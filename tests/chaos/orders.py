@@ -23,7 +23,7 @@ class Order:
     expected: Digests | None
     """None asks for every workload with no fault, to learn these."""
 
-    def keeps_logs(self, outcome: "Outcome") -> bool:
+    def keeps_logs(self, outcome: Outcome) -> bool:
         return self.always_keep_logs or outcome.failure is not None
 
 

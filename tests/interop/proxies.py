@@ -38,7 +38,7 @@ class Proxy:
         return self.before(call)
 
     @contextmanager
-    def serving(self, server: BaseServer, port: int) -> Iterator["Proxy"]:
+    def serving(self, server: BaseServer, port: int) -> Iterator[Proxy]:
         self.port = port
         threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
         try:

@@ -11,7 +11,7 @@ from harness import process
 from harness.cache import cached
 from harness.ryarn import CHECKOUT
 
-GRPCIO = "1.85.1"
+GRPCIO = "1.86.1"
 MASTER = CHECKOUT / "examples" / "master.py"
 
 

@@ -65,11 +65,9 @@ def jar(name):
 
 
 def fetch_distributed_shell(folder):
-    """Maven has none of 3.5, and the older one needs a class of Jersey 1."""
-    shell = "org.apache.hadoop:hadoop-yarn-applications-distributedshell:3.4.2"
-    for artifact in shell, "com.sun.jersey:jersey-client:1.19.4":
-        goal = "dependency:copy", f"-Dartifact={artifact}", f"-DoutputDirectory={folder}"
-        process.run(["mvn", "--batch-mode", "--quiet", *goal])
+    artifact = "org.apache.hadoop:hadoop-yarn-applications-distributedshell:3.5.0"
+    goal = "dependency:copy", f"-Dartifact={artifact}", f"-DoutputDirectory={folder}"
+    process.run(["mvn", "--batch-mode", "--quiet", *goal])
 
 
 def test_a_java_application_runs_containers_with_their_files(ryarn, tmp_path):
@@ -98,7 +96,7 @@ def test_each_part_of_the_protocols_answers_as_the_stock_clients_expect(ryarn, t
 
 @pytest.mark.full
 def test_distributed_shell(ryarn, tmp_path):
-    jars = cached("distributed-shell-3.4.2", fetch_distributed_shell)
+    jars = cached("distributed-shell-3.5.0", fetch_distributed_shell)
     [shell] = jars.glob("hadoop-*")
     options = "-jar", shell, "-shell_command", "echo from a shell", "-num_containers", "2"
     with daemons.start(ryarn, tmp_path / "cluster", 1) as cluster:

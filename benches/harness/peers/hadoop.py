@@ -200,7 +200,7 @@ def _java(home: Path, *args: str) -> list[str]:
 def _java_home() -> Path:
     java = shutil.which("java")
     if java is None:
-        raise process.Failure("Hadoop needs Java 17 on the PATH")
+        raise process.Failure("Hadoop needs Java 25 on the PATH")
     return Path(java).resolve().parents[1]
 
 

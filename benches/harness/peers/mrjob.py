@@ -9,6 +9,8 @@ from harness.cache import cached
 from harness.process import Argument, Finished
 
 VERSION = "0.7.4"
+# It imports `pipes` and `distutils`, which Python no longer has.
+REMOVED_MODULES = ("standard-pipes==3.13.0", "setuptools==84.2.1")
 
 
 def example(name: str) -> Path:
@@ -27,6 +29,7 @@ def run(job: Path, *args: Argument, env: Mapping[str, str], check: bool = True) 
 def _environment() -> Path:
     def install(folder: Path) -> None:
         process.run([sys.executable, "-m", "venv", folder])
-        process.run([folder / "bin" / "python", "-m", "pip", "install", f"mrjob=={VERSION}"])
+        pip = folder / "bin" / "python", "-m", "pip"
+        process.run([*pip, "install", f"mrjob=={VERSION}", *REMOVED_MODULES])
 
     return cached(f"mrjob-{VERSION}", install)
