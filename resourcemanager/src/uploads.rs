@@ -118,8 +118,7 @@ impl Incoming {
             .or_default()
             .enter(hash.clone(), self.charge - FILE_OVERHEAD);
         let count_down = |left: usize| left.checked_sub(1);
-        if uploads.files_until_pruning.fetch_update(Ordering::Relaxed, Ordering::Relaxed, count_down).is_err()
-        {
+        if uploads.files_until_pruning.try_update(Ordering::Relaxed, Ordering::Relaxed, count_down).is_err() {
             uploads.crowded.notify_one();
         }
         Ok(hash)

@@ -137,7 +137,7 @@ impl Written {
     }
 
     fn resolve(&self) -> Result<Queues, Fault> {
-        let warning_millis = Some(self.warning_millis()?).filter(|_| self.preemption != Some(false));
+        let warning_millis = (self.preemption != Some(false)).then_some(self.warning_millis()?);
         // What a failed save leaves must not lift every limit and open every queue.
         if self.queue.is_empty() && self.preemption.is_none() && self.preemption_warning.is_none() {
             return Err((0..0, "the file is empty; give it a `[[queue]]` with a `name`".into()));

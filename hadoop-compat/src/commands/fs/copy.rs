@@ -75,7 +75,7 @@ impl Copier {
         if self.removes_sources && real_name(&source.location) == real_name(&target.location) {
             return Err(identical(source, target));
         }
-        let like = Some(source.status()?).filter(|_| self.preserves);
+        let like = self.preserves.then_some(source.status()?);
         write_whole(target, like, |file| pour(source, file))?;
         self.finish(source, target)
     }
