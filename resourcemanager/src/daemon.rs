@@ -24,7 +24,7 @@ use crate::election::Candidate;
 use crate::etcd::Etcd;
 use crate::file_area::make_private;
 use crate::role::Role;
-use crate::store::{self, Local, Store, transfer};
+use crate::store::{self, Local, Store, Whereabouts, transfer};
 use crate::timelines::Timelines;
 use crate::uploads::Uploads;
 use crate::{Config, Handle, certification, grpc};
@@ -83,6 +83,7 @@ fn all_addresses(config: &Config) -> anyhow::Result<Option<&str>> {
 
 /// Opens sled, and durably begins a new epoch.
 fn open_local(config: &Config) -> anyhow::Result<(Arc<Mutex<Local>>, Snapshot)> {
+    Whereabouts::of(config).allow_sled()?;
     let mut local = Local::open(&config.store_folder())?;
     let (snapshot, start) = store::begin_epoch(local.records()?, driver::unix_millis())?;
     local.write(start)?;
@@ -166,8 +167,8 @@ impl ResourceManager {
             serving.await.context("the ResourceManager can no longer accept connections")
         });
         if let Some(etcd) = etcd.clone() {
-            let (handle, address, store_folder) = (handle.clone(), address.clone(), config.store_folder());
-            tasks.spawn(Candidate { etcd, handle, settings, address, store_folder }.run(calls));
+            let (handle, address, whereabouts) = (handle.clone(), address.clone(), Whereabouts::of(config));
+            tasks.spawn(Candidate { etcd, handle, settings, address, whereabouts }.run(calls));
         } else {
             tracing::info!("serving, in epoch {}", snapshot.epoch);
             let driver = Driver::new(settings, snapshot, store, &handle);

@@ -2,11 +2,10 @@
 //! stands by again. Each term starts from the store, exactly as after a restart.
 
 use std::convert::Infallible;
-use std::path::PathBuf;
 use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 
-use anyhow::{anyhow, ensure};
+use anyhow::anyhow;
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
@@ -14,7 +13,7 @@ use crate::Handle;
 use crate::cluster::{Settings, Snapshot};
 use crate::driver::{Call, Driver, unix_millis};
 use crate::etcd::{Etcd, Office};
-use crate::store::{self, Store};
+use crate::store::{self, Store, Whereabouts};
 
 /// After a failure, so that another may try first.
 const PAUSE: Duration = Duration::from_millis(250);
@@ -25,8 +24,7 @@ pub struct Candidate {
     pub settings: Settings,
     /// Its own `host:port`.
     pub address: String,
-    /// Where its store was before it used etcd.
-    pub store_folder: PathBuf,
+    pub whereabouts: Whereabouts,
 }
 
 /// Why it does not lead.
@@ -89,6 +87,9 @@ impl Candidate {
         let mut office = loop {
             etcd.resign().await.map_err(passing)?;
             if let Some((leader, revision)) = etcd.leader().await.map_err(passing)? {
+                if !self.whereabouts.is_etcd() && etcd.has_state().await.map_err(passing)? {
+                    self.whereabouts.note_etcd();
+                }
                 note(format!("{leader} leads"));
                 etcd.vacancy(revision).await;
             } else if let Some(office) = etcd.take_office(&self.address).await.map_err(passing)? {
@@ -96,20 +97,13 @@ impl Candidate {
             }
         };
         let records = etcd.records().await.map_err(passing)?;
-        self.refuse_to_forget(records.is_empty()).map_err(Setback::Fatal)?;
+        if records.is_empty() {
+            self.whereabouts.allow_empty_etcd().map_err(Setback::Fatal)?;
+        }
         let (snapshot, start) = store::begin_epoch(records, unix_millis()).map_err(Setback::Fatal)?;
         office.write(start).await.map_err(passing)?;
+        self.whereabouts.note_etcd();
         Ok((office, snapshot))
-    }
-
-    fn refuse_to_forget(&self, is_etcd_empty: bool) -> anyhow::Result<()> {
-        ensure!(
-            !(is_etcd_empty && self.store_folder.exists()),
-            "etcd holds no state, and {} does. To keep it, run `ryarn state export` without `etcd` in the \
-             configuration, and then `ryarn state import` with it; to start afresh, remove that folder",
-            self.store_folder.display()
-        );
-        Ok(())
     }
 
     /// Says why the term has ended. Every peer's stream ends with it.

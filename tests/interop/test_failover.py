@@ -249,11 +249,33 @@ def test_state_moves_to_etcd_and_back_and_history_is_compacted(pair, etcd):
     state(pair, "export")
     stop_managers(pair)
     configure(pair.config(0), on_sled)
+    # What sled still holds is from before the move.
+    for words in (["resourcemanager"], ["state", "export", pair.home / "stale"]):
+        stale = pair.client.command(*words, "--config", pair.config(0), check=False)
+        assert stale.status == 2 and "state is in etcd" in stale.stderr, stale
     shutil.rmtree(pair.home / "0/state/resourcemanager/store")
     state(pair, "import")
     pair.start_manager(0)
     assert users(pair) == {*names, "ann"} and len(pair.client.applications()) == len(jobs)
     assert_counted(pair, count_words(pair, "back"))
+
+
+def test_an_etcd_that_has_lost_the_state_is_not_taken_for_a_new_cluster(pair, etcd):
+    for manager in MANAGERS:
+        pair.start_manager(manager)
+    pair.client.command("user", "add", "ann")
+    state(pair, "export")
+    # The standby first, so that it has never led.
+    for manager in reversed(MANAGERS):
+        pair.managers[manager].process.terminate()
+        pair.managers[manager].process.wait()
+    etcd.ctl("del", "--prefix", "/ryarn/")
+    for config in map(pair.config, MANAGERS):
+        refusal = pair.client.command("resourcemanager", "--config", config, check=False)
+        assert refusal.status == 1 and "now holds none" in refusal.stderr, refusal
+    state(pair, "import")
+    pair.start_manager(1)
+    assert users(pair) == {"ann"}
 
 
 @full

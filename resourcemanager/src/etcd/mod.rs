@@ -33,7 +33,7 @@ use self::messages::{
 pub use self::office::Office;
 use crate::Config;
 use crate::daemon::read;
-use crate::store::Records;
+use crate::store::{Records, STARTS};
 
 const STATE: &str = "state/";
 /// A member that has not answered by then is not given up, but the next one is asked too.
@@ -211,6 +211,11 @@ impl Etcd {
             });
         }
         watches.join_next().await;
+    }
+
+    /// Whether a ResourceManager has led, or an import has ended.
+    pub async fn has_state(&self) -> Result<bool, Trouble> {
+        Ok(!self.call(Range { key: self.record_key(STARTS), ..Range::default() }).await?.kvs.is_empty())
     }
 
     /// All records, as they were at one moment.

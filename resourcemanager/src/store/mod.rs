@@ -4,6 +4,7 @@ mod archive;
 mod local;
 mod records;
 pub mod transfer;
+mod whereabouts;
 
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -13,6 +14,7 @@ use tokio::task::spawn_blocking;
 pub use self::local::Local;
 use self::records::Starts;
 pub use self::records::{Changes, Records, STARTS};
+pub use self::whereabouts::Whereabouts;
 use crate::cluster::{Batch, Snapshot};
 use crate::etcd::Office;
 

@@ -16,7 +16,7 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::task::spawn_blocking;
 
 use super::records::{Changes, Records, STARTS, Starts};
-use super::{Local, archive};
+use super::{Local, Whereabouts, archive};
 use crate::Config;
 use crate::daemon::create_closed;
 use crate::etcd::Etcd;
@@ -62,6 +62,7 @@ pub(crate) fn serve(
 }
 
 async fn local_records(config: &Config) -> anyhow::Result<Records> {
+    Whereabouts::of(config).allow_sled()?;
     let folder = File::open(&config.state_dir)?;
     match UnixStream::connect(socket_in(&folder)).await {
         Ok(mut running) => {
@@ -136,7 +137,8 @@ fn fill_local(config: &Config, changes: Changes) -> anyhow::Result<()> {
     let mut store = Local::open(&folder)?;
     let is_empty = store.records()?.is_empty();
     ensure!(is_empty, "it holds a state, which is not overwritten; move {} away first", folder.display());
-    store.write(changes)
+    store.write(changes)?;
+    Ok(Whereabouts::of(config).note_sled()?)
 }
 
 async fn fill_etcd(etcd: &Arc<Etcd>, changes: Changes) -> anyhow::Result<()> {
