@@ -102,14 +102,27 @@ impl Credentials {
         if is_current { Ok(Caller::User(name)) } else { Err(Holder::User(name).refusal()) }
     }
 
+    /// The same for a standby, which may not have heard that the user was revoked and added again.
+    pub fn admit_unless_outdated(&self, name: String, generation: u64) -> Result<Caller, Status> {
+        let user = Holder::User(name.clone());
+        if generation >= self.standing(&user).generation {
+            Ok(Caller::User(name))
+        } else {
+            Err(user.refusal())
+        }
+    }
+
     /// The generation of a user's good tokens. A revoked user has none.
     pub fn generation(&self, user: &str) -> Result<u64, Status> {
         Ok(self.good_standing(&Holder::User(user.into()))?.generation)
     }
 
+    fn standing(&self, holder: &Holder) -> Standing {
+        self.standings.read().unwrap_or_else(PoisonError::into_inner).get(holder).copied().unwrap_or_default()
+    }
+
     fn good_standing(&self, holder: &Holder) -> Result<Standing, Status> {
-        let standing = self.standings.read().unwrap_or_else(PoisonError::into_inner).get(holder).copied();
-        Some(standing.unwrap_or_default()).filter(|it| !it.revoked).ok_or_else(|| holder.refusal())
+        Some(self.standing(holder)).filter(|it| !it.revoked).ok_or_else(|| holder.refusal())
     }
 
     pub fn note_standing(&self, holder: Holder, standing: Standing) {

@@ -82,11 +82,16 @@ impl Handle {
 
     pub(crate) fn authenticate_session(&self, token: &str) -> Result<Caller, Status> {
         self.role.require_lead()?;
-        self.narrow_caller(&self.credentials.root_key, token, PAGES)
+        let (name, generation) = narrow_claim(&self.credentials.root_key, token, PAGES)?;
+        self.credentials.admit(name, generation)
     }
 
     pub(crate) fn authenticate_scraper(&self, token: &str) -> Result<Caller, Status> {
-        self.narrow_caller(&self.credentials.root_key.for_metrics(), token, METRICS).map_err(|_| {
+        let admit = |(name, generation)| match self.leads() {
+            true => self.credentials.admit(name, generation),
+            false => self.credentials.admit_unless_outdated(name, generation),
+        };
+        narrow_claim(&self.credentials.root_key.for_metrics(), token, METRICS).and_then(admit).map_err(|_| {
             Status::unauthenticated("metrics take a current token from `ryarn user add NAME --metrics`")
         })
     }
@@ -101,11 +106,12 @@ impl Handle {
         let generation = self.credentials.generation(&user)?;
         Ok(key.sign_revocable(Purpose::User(user), audience, lifetime, generation))
     }
+}
 
-    fn narrow_caller(&self, key: &Key, token: &str, audience: &str) -> Result<Caller, Status> {
-        let Purpose::User(name) = key.verify(token, audience)? else {
-            return Err(Status::unauthenticated("the token names no user"));
-        };
-        self.credentials.admit(name, token::claimed(token).unwrap_or_default().generation)
-    }
+/// The user and the generation in a verified token.
+fn narrow_claim(key: &Key, token: &str, audience: &str) -> Result<(String, u64), Status> {
+    let Purpose::User(name) = key.verify(token, audience)? else {
+        return Err(Status::unauthenticated("the token names no user"));
+    };
+    Ok((name, token::claimed(token).unwrap_or_default().generation))
 }

@@ -14,7 +14,7 @@ use tonic::{Code, Status};
 
 use crate::harness::Sandbox;
 
-fn setting(sandbox: &Sandbox, file: &str, key: &str) -> String {
+pub fn setting(sandbox: &Sandbox, file: &str, key: &str) -> String {
     let settings: toml::Table = sandbox.read(&format!("../cluster/{file}.toml")).parse().unwrap();
     settings[key].as_str().unwrap().into()
 }

@@ -5,6 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use crate::cluster::{COUNTS, TEXT, detach};
 use crate::harness::{Finished, Sandbox, wait_until};
+use crate::http::{Port, setting};
 
 const CONFIG: &str = "--config=../cluster/resourcemanager.toml";
 
@@ -55,6 +56,29 @@ fn settings_for_etcd_that_are_partial_or_unsafe_are_refused() {
     refused("resourcemanagers", "127.0.0.1:1,127.0.0.1".into(), "write HOST:PORT");
     refused("resourcemanagers", "127.0.0.1:1,127.0.0.1:2".into(), "add `file_area`");
     refused("file_area", sandbox.path("files").to_str().unwrap().into(), "add `etcd_ca_certificate`");
+}
+
+#[test]
+fn a_standby_takes_a_scrapers_token_that_has_replaced_a_revoked_one() {
+    let mut sandbox = Sandbox::new();
+    sandbox.init(1);
+    let leader = sandbox.spawn(&["resourcemanager", CONFIG]).up();
+    let issue = || sandbox.run(&["user", "add", "prometheus", "--metrics"]).succeeds().stdout;
+    let scrape = |token: &str| Port::of(&sandbox, "resourcemanager").get("/metrics", Some(token.trim()));
+    let old = issue();
+    sandbox.run(&["user", "revoke", "prometheus"]).succeeds();
+    let new = issue();
+    assert_eq!([scrape(&old).0, scrape(&new).0], [401, 200]);
+    drop(leader);
+
+    // The node does not run, so nothing answers as etcd at its address.
+    let absent = format!("http://{}", setting(&sandbox, "node-1", "listen"));
+    sandbox.configure("resourcemanager", "etcd", vec![absent]);
+    sandbox.configure("resourcemanager", "resourcemanagers", setting(&sandbox, "resourcemanager", "listen"));
+    sandbox.configure("resourcemanager", "file_area", "files");
+    let _standby = sandbox.spawn(&["resourcemanager", CONFIG]).up();
+    let (_, metrics) = scrape(&new);
+    assert!(metrics.contains("ryarn_resourcemanager_active 0"), "{metrics}");
 }
 
 #[test]
