@@ -62,7 +62,7 @@ fn groups_of(user: &str) -> nix::Result<Vec<String>> {
 }
 
 impl Identity {
-    /// The record of an unreadable application names no user, and holds nothing to hide.
+    /// The record of an unreadable application names no user, and itself holds nothing to hide.
     fn may_see(&self, cluster: &Cluster, user: &str, queue: &str) -> bool {
         user == self.user || user.is_empty() || cluster.queues().is_admin(self, queue)
     }

@@ -235,7 +235,13 @@ impl Handle {
         present: impl FnOnce(Timeline) -> T + Send + 'static,
     ) -> Result<T, Status> {
         let viewer = self.identify(caller).await?;
-        self.call(move |Driver { cluster, .. }| viewer.record(cluster, id).map(drop)).await?;
+        // Anyone may look at an application whose record is unreadable, but its timeline is still its user's.
+        let check = move |Driver { cluster, .. }: &mut Driver| {
+            viewer.record(cluster, id).map(|record| viewer.is_owner || !record.user.is_empty())
+        };
+        if !self.call(check).await? {
+            return Ok(present(Timeline::default()));
+        }
         let _reader = self.timelines.readers.acquire().await;
         let file = self.timelines.folder.as_ref().map(|folder| folder.join(id.to_string()));
         let read = move || match file.map(|file| file.read()).transpose() {

@@ -6,11 +6,12 @@ use std::io::BufRead;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use nix::sys::signal::Signal;
+use ryarn_proto::hash::hash_reader;
 use serde_json::Value;
 
 use crate::cluster::{TEXT, detach};
 use crate::harness::{Sandbox, wait_until};
-use crate::http::{Port, Web};
+use crate::http::{Port, Web, add_user};
 use crate::logs::is_collected;
 use crate::upkeep::{NODE_1, RESOURCEMANAGER};
 
@@ -107,6 +108,35 @@ fn timelines_show_retries_and_outlive_a_crash() {
     run.finish().succeeds();
     assert_eq!(spans(&web, &session, &job), whole);
     wait_until("the rest of it", || spans(&web, &session, &id) == ["rank 0 failed", "rank 0 succeeded"]);
+}
+
+#[test]
+fn a_timeline_stays_private_when_the_record_that_names_its_user_is_unreadable() {
+    let mut sandbox = Sandbox::with_cluster(1);
+    let web = Web::of(&sandbox);
+    add_user(&sandbox, "bob");
+    let [owner, bob] = [OWNER, "bob.toml"].map(|config| web.sign_in(&sandbox, config));
+    sandbox.run(&["run", "--", "true"]).succeeds();
+    let id = last_application(&sandbox);
+    wait_until("the timeline", || spans(&web, &owner, &id) == ["rank 0 succeeded"]);
+    sandbox.stop_cluster();
+
+    let state = |verb| sandbox.run(&[&["state", verb, "backup"], &RESOURCEMANAGER[1..]].concat()).succeeds();
+    state("export");
+    let mut backup = std::fs::read(sandbox.path("backup")).unwrap();
+    backup.truncate(backup.len() - 16);
+    // After the key come the value's tag and its length, and then the version of its format.
+    let key_end = backup.windows(id.len()).position(|it| it == id.as_bytes()).unwrap() + id.len();
+    let length_end = (key_end + 1..).find(|&place| backup[place] < 0x80).unwrap();
+    backup[length_end + 1] += 1;
+    backup.extend(u128::from_str_radix(&hash_reader(&*backup).unwrap(), 16).unwrap().to_be_bytes());
+    sandbox.write("backup", backup);
+    std::fs::remove_dir_all(sandbox.path("../cluster/state/resourcemanager/store")).unwrap();
+    state("import");
+
+    sandbox.start_cluster();
+    assert_eq!(spans(&web, &owner, &id), ["rank 0 succeeded"]);
+    assert_eq!(spans(&web, &bob, &id), [""; 0]);
 }
 
 #[test]
