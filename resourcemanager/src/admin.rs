@@ -92,8 +92,7 @@ impl Handle {
         self.require_owner(caller)?;
         check_node_name(&name)?;
         let token = self.credentials.join_token(name.clone())?;
-        let known = self.call(move |driver| Ok(driver.cluster.node(&name))).await?;
-        if known.is_some_and(|node| node.state() == NodeState::Running) {
+        if self.call(move |driver| Ok(driver.cluster.is_node_connected(&name))).await? {
             let name = token.node;
             return Err(Status::already_exists(format!(
                 "node {name} is running; stop it, or choose another name"

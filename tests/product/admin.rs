@@ -80,6 +80,7 @@ fn an_added_node_works_drains_and_is_shut_out_when_revoked() {
     wait_until("the drain to say why it waits", || drain.stderr().contains("container(s)"));
     sandbox.run(&["app", "kill", &id]).succeeds();
     assert_eq!(drain.finish().succeeds().stdout, "extra is DECOMMISSIONED\n");
+    sandbox.run(&["node", "add", "extra"]).exits(2).says("is running");
 
     sandbox.write("in", TEXT);
     let job = sandbox.spawn(&["mr", "wordcount", "in", "out"]);

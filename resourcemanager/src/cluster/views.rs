@@ -229,6 +229,11 @@ impl Cluster {
         })
     }
 
+    /// Whether a node of this name has a stream, whatever its health and its drain.
+    pub fn is_node_connected(&self, name: &str) -> bool {
+        self.node_ids.get(name).is_some_and(|&node| self.is_connected(node))
+    }
+
     /// The nodes that hold an application's logs.
     pub fn log_nodes(&self, id: ApplicationId) -> Vec<NodeAddress> {
         let live = self.live.get(&id).into_iter().flat_map(|application| &application.nodes);
