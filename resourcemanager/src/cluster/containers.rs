@@ -45,7 +45,7 @@ impl Cluster {
             application.phase = Phase::CleaningUp(Some(id));
         } else {
             self.await_master(id.application_id());
-            self.note_master(id, node);
+            self.note_master(id, node, self.unix_millis);
         }
         self.tell_node(node, |message| {
             message.starts.push(Assignment { container: Some(id), user, size, launch })

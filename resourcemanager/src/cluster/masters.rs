@@ -66,8 +66,8 @@ impl Cluster {
     }
 
     /// Notes where a master is launched, for those who look at the application.
-    pub(super) fn note_master(&mut self, container: ContainerId, node: NodeId) {
-        let (node, started_at) = (Some(self.member(node).address.clone()), self.unix_millis);
+    pub(super) fn note_master(&mut self, container: ContainerId, node: NodeId, started_at: u64) {
+        let node = Some(self.member(node).address.clone());
         let Some(application) = self.touch(container.application_id()) else { return };
         let masters = &mut application.record.masters;
         if masters.len() >= MASTERS_REMEMBERED {

@@ -80,6 +80,7 @@ impl Cluster {
         for live in &registration.containers {
             let (id, size) = (live.id.unwrap_or_default(), live.size.clone().unwrap_or_default());
             let Some(role) = self.recovered_role(node, id) else { continue };
+            self.recall_master(node, id);
             let is_master = role != Role::Task;
             self.scheduler.book(id, Container::running(node, size, role, live.origin.unwrap_or_default()));
             let is_kept = !is_master && self.live[&id.application_id()].keeps_containers();
@@ -92,6 +93,7 @@ impl Cluster {
         for completion in completions {
             let Some(id) = completion.container else { continue };
             let Some(role) = self.recovered_role(node, id) else { continue };
+            self.recall_master(node, id);
             let diagnostics = cut_diagnostics(completion.diagnostics.clone());
             self.report_end(id, &role, node, Completion { diagnostics, ..*completion }, true);
         }
@@ -104,6 +106,17 @@ impl Cluster {
             self.touch(id.application_id()).filter(|application| is_new && application.relearning)?;
         application.nodes.insert(node);
         Some(if id.sequence() == MASTER_SEQUENCE { application.master_role() } else { Role::Task })
+    }
+
+    /// A master's launch is not stored, so it is dated from when its attempt began.
+    fn recall_master(&mut self, node: NodeId, id: ContainerId) {
+        let is_current_master = id.sequence() == MASTER_SEQUENCE && self.is_current(id.attempt_id());
+        let Some(record) = self.record(id.application_id()).filter(|_| is_current_master) else { return };
+        let last = record.masters.last();
+        if last.is_none_or(|last| last.container != Some(id)) {
+            let began = last.map_or(record.submitted_at, |last| last.ended_at.max(last.started_at));
+            self.note_master(id, node, began);
+        }
     }
 
     pub(super) fn found_master(&mut self, id: ApplicationId) {

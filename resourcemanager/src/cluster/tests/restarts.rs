@@ -123,3 +123,17 @@ fn an_older_application_is_served_while_a_node_is_missing_and_greeted_again_when
     assert_eq!(greetings(&world), [(true, false), (false, true)]);
     assert!(world.running().contains(&far));
 }
+
+#[test]
+fn masters_that_ran_on_or_ended_meanwhile_are_still_shown() {
+    let mut world = World::with([node("a", 8192, 4)]);
+    let [running, failed] = [(); 2].map(|()| world.submit(1));
+    let before = world.view(running).masters;
+    world.restart();
+    world.exit(failed.attempt(1).container(1, 1), 7);
+    world.connect_node("a");
+    world.run();
+    assert!(before.len() == 1 && world.view(running).masters == before);
+    let [first, second] = &world.view(failed).masters[..] else { panic!() };
+    assert!(first.cause.contains("exit status 7") && second.cause.is_empty());
+}
