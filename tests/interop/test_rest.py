@@ -101,6 +101,7 @@ def test_yarn_api_client_looks_moves_and_kills(ryarn, connect):
         (attempt,) = yarn.cluster_application_attempts(live).data["appAttempts"]["appAttempt"]
         assert (attempt["id"], attempt["appAttemptState"]) == (1, "RUNNING")
         assert attempt["containerId"].endswith("_01_000001") and attempt["nodeId"] == node["id"]
+        assert attempt["logsLink"].endswith(f"&container={attempt['containerId']}&node=node-1")
 
         yarn.cluster_change_application_queue(live, "root.lab.training")
         assert yarn.cluster_get_application_queue(live).data == {"queue": "lab.training"}

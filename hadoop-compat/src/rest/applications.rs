@@ -74,7 +74,10 @@ fn app_info(handle: &Handle, application: &Application) -> Value {
 }
 
 fn logs_link(handle: &Handle, application: &Application, master: &MasterRun) -> String {
-    format!("{}?tab=logs&container={}", page(handle, application), master.container.unwrap_or_default())
+    // Without the node, the page looks on only the first few.
+    let (container, node) =
+        (master.container.unwrap_or_default(), master.node.clone().unwrap_or_default().name);
+    format!("{}?tab=logs&container={container}&node={node}", page(handle, application))
 }
 
 fn types(parameters: &Parameters) -> Result<Vec<String>, Status> {
