@@ -72,12 +72,15 @@ impl Link {
         let mut client = self.resourcemanager.clone().max_decoding_message_size(MAX_MESSAGE_BYTES);
         let mut incoming = client.attach(ReceiverStream::new(outgoing)).await?.into_inner();
         while let Some(mut orders) = incoming.message().await? {
+            let welcome = orders.welcome.clone();
+            if let Some(Welcome { epoch_began_at, .. }) = welcome {
+                refuse_if_superseded(epoch_began_at, latest_epoch_began_at)?;
+            }
+            // Before the owner, from whom callers tell that the revocations are known.
             if let Some(trust) = orders.trust.take() {
                 self.trust.send_replace(trust);
             }
-            let welcome = orders.welcome.clone();
-            if let Some(Welcome { owner, epoch_began_at, .. }) = &welcome {
-                refuse_if_superseded(*epoch_began_at, latest_epoch_began_at)?;
+            if let Some(Welcome { owner, .. }) = &welcome {
                 self.clock.reset();
                 self.owner.send_replace(Some(owner.clone()));
             }

@@ -1,16 +1,44 @@
 //! Backups of a ResourceManager on sled, and settings for etcd that are refused. `tests/interop` has real etcd.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+
+use prost::Message;
+use ryarn_proto::hash::hash_reader;
 
 use crate::cluster::{COUNTS, TEXT, detach};
 use crate::harness::{Finished, Sandbox, wait_until};
 use crate::http::{Port, setting};
+use crate::upkeep::NODE_1;
 
 const CONFIG: &str = "--config=../cluster/resourcemanager.toml";
 
 fn state(sandbox: &Sandbox, verb: &str, file: &str) -> Finished {
     sandbox.run(&["state", verb, file, CONFIG])
+}
+
+/// Changes the records of a stopped cluster, through a backup in the format that docs/failover.md gives.
+pub fn edit_state(sandbox: &Sandbox, edit: impl FnOnce(&mut BTreeMap<String, Vec<u8>>)) {
+    const FIRST_LINE: &[u8] = b"ryarn state 1\n";
+    #[derive(Message)]
+    struct Backup {
+        #[prost(btree_map = "string, bytes", tag = "1")]
+        records: BTreeMap<String, Vec<u8>>,
+    }
+    state(sandbox, "export", "unedited").succeeds();
+    let bytes = fs::read(sandbox.path("unedited")).unwrap();
+    let mut backup = Backup::decode(&bytes[FIRST_LINE.len()..bytes.len() - 16]).unwrap();
+    edit(&mut backup.records);
+    let mut bytes = [FIRST_LINE, &backup.encode_to_vec()].concat();
+    bytes.extend(u128::from_str_radix(&hash_reader(&*bytes).unwrap(), 16).unwrap().to_be_bytes());
+    sandbox.write("edited", bytes);
+    remove_store(sandbox);
+    state(sandbox, "import", "edited").succeeds();
+}
+
+fn remove_store(sandbox: &Sandbox) {
+    fs::remove_dir_all(sandbox.path("../cluster/state/resourcemanager/store")).unwrap();
 }
 
 #[test]
@@ -33,7 +61,7 @@ fn a_backup_of_a_running_cluster_restores_it_and_overwrites_nothing() {
     let backup = fs::read(sandbox.path("backup")).unwrap();
     assert_eq!(fs::read(sandbox.path("stopped")).unwrap(), backup);
 
-    fs::remove_dir_all(sandbox.path("../cluster/state/resourcemanager/store")).unwrap();
+    remove_store(&sandbox);
     state(&sandbox, "export", "nothing").exits(2).says("nothing to export");
     sandbox.write("cut", &backup[..backup.len() - 1]);
     state(&sandbox, "import", "cut").exits(2).says("cut short");
@@ -79,6 +107,31 @@ fn a_standby_takes_a_scrapers_token_that_has_replaced_a_revoked_one() {
     let _standby = sandbox.spawn(&["resourcemanager", CONFIG]).up();
     let (_, metrics) = scrape(&new);
     assert!(metrics.contains("ryarn_resourcemanager_active 0"), "{metrics}");
+}
+
+#[test]
+fn a_node_takes_no_word_from_a_resourcemanager_older_than_its_last() {
+    let mut sandbox = Sandbox::new();
+    sandbox.init(1);
+    sandbox.configure("node-1", "restart_grace", "0s");
+    let start = || sandbox.spawn(&["resourcemanager", CONFIG]).up();
+    drop(start());
+    // With this one's epoch dated far ahead, any that starts afresh is older.
+    edit_state(&sandbox, |records| {
+        prost::encoding::uint64::encode(2, &(1 << 43), records.get_mut("starts").unwrap());
+    });
+    let (newer, node) = (start(), sandbox.spawn(&NODE_1).up());
+    let token = sandbox.run(&["user", "add", "prometheus", "--metrics"]).succeeds().stdout;
+    let scrape = || Port::of(&sandbox, "node-1").get("/metrics", Some(token.trim())).0;
+    assert_eq!(scrape(), 200);
+    sandbox.run(&["user", "revoke", "prometheus"]).succeeds();
+    wait_until("the node to hear of it", || scrape() == 401);
+
+    drop(newer);
+    remove_store(&sandbox);
+    let _older = start();
+    wait_until("the node to refuse it", || node.stderr().contains("older than one"));
+    assert_eq!(scrape(), 401);
 }
 
 #[test]

@@ -6,13 +6,13 @@ use std::io::BufRead;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use nix::sys::signal::Signal;
-use ryarn_proto::hash::hash_reader;
 use serde_json::Value;
 
 use crate::cluster::{TEXT, detach};
 use crate::harness::{Sandbox, wait_until};
 use crate::http::{Port, Web, add_user};
 use crate::logs::is_collected;
+use crate::state::edit_state;
 use crate::upkeep::{NODE_1, RESOURCEMANAGER};
 
 const OWNER: &str = "../cluster/client.toml";
@@ -120,20 +120,8 @@ fn a_timeline_stays_private_when_the_record_that_names_its_user_is_unreadable() 
     let id = last_application(&sandbox);
     wait_until("the timeline", || spans(&web, &owner, &id) == ["rank 0 succeeded"]);
     sandbox.stop_cluster();
-
-    let state = |verb| sandbox.run(&[&["state", verb, "backup"], &RESOURCEMANAGER[1..]].concat()).succeeds();
-    state("export");
-    let mut backup = std::fs::read(sandbox.path("backup")).unwrap();
-    backup.truncate(backup.len() - 16);
-    // After the key come the value's tag and its length, and then the version of its format.
-    let key_end = backup.windows(id.len()).position(|it| it == id.as_bytes()).unwrap() + id.len();
-    let length_end = (key_end + 1..).find(|&place| backup[place] < 0x80).unwrap();
-    backup[length_end + 1] += 1;
-    backup.extend(u128::from_str_radix(&hash_reader(&*backup).unwrap(), 16).unwrap().to_be_bytes());
-    sandbox.write("backup", backup);
-    std::fs::remove_dir_all(sandbox.path("../cluster/state/resourcemanager/store")).unwrap();
-    state("import");
-
+    // The first byte is the version of its format.
+    edit_state(&sandbox, |records| records.get_mut(&format!("application/{id}")).unwrap()[0] += 1);
     sandbox.start_cluster();
     assert_eq!(spans(&web, &owner, &id), ["rank 0 succeeded"]);
     assert_eq!(spans(&web, &bob, &id), [""; 0]);
