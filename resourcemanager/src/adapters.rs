@@ -28,6 +28,8 @@ pub struct Particulars {
     pub unmanaged: bool,
     /// That master's token, for the application's own user.
     pub master_token: Option<String>,
+    /// As submitted.
+    pub master_polls: bool,
 }
 
 /// What a user may do in a queue.
@@ -80,6 +82,7 @@ impl Handle {
                 outcome: record.outcome(),
                 priority: record.submission.priority,
                 unmanaged,
+                master_polls: record.submission.master_polls,
                 master_token: (unmanaged && is_own).then(|| credentials.master_token(id.attempt(1))),
             })
         })

@@ -1,6 +1,6 @@
 //! A live application, and the steps that it takes by itself once its record is durable.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ryarn_proto::{ApplicationId, AttemptId, ContainerId, Resources};
 
@@ -45,6 +45,8 @@ pub struct Application {
     pub mailbox: Option<Mailbox>,
     /// Between two masters of an application that keeps its containers: what the next one is to hear.
     pub bequest: Option<Mailbox>,
+    /// The completions that these nodes keep until a master that polls has heard of them.
+    pub unheard: BTreeMap<ContainerId, NodeId>,
     /// Whether the timer for its unused grants is set.
     pub has_grants: bool,
     /// The nodes that serve files of it.
@@ -109,6 +111,7 @@ impl Cluster {
             nodes: Set::default(),
             mailbox: None,
             bequest: None,
+            unheard: BTreeMap::new(),
             has_grants: false,
             published_on: BTreeSet::new(),
         };

@@ -14,6 +14,8 @@ use crate::scheduler::{Container, NodeId, Role, Status};
 const GRANT_MILLIS: u64 = 30_000;
 /// One application's containers are searched for unused grants at most this often.
 const SEARCH_MILLIS: u64 = 1000;
+/// For one application. Nodes forget further completions at once.
+const MAX_UNHEARD: usize = 10_000;
 
 impl Cluster {
     /// Tells the master of a task's container, or the node of a launch's.
@@ -111,11 +113,20 @@ impl Cluster {
 
     pub(super) fn container_completed(&mut self, node: NodeId, mut completion: Completion) {
         let Some(id) = completion.container else { return };
-        self.tell_node(node, |message| message.forget.push(id));
         // Anything else is a repeat, or concerns a container that was given up.
         if self.scheduler.containers().get(&id).is_some_and(|container| container.node == node) {
             completion.diagnostics = cut_diagnostics(completion.diagnostics);
             self.container_ended(id, completion, true);
+        }
+        if !self.live.get(&id.application_id()).is_some_and(|it| it.unheard.contains_key(&id)) {
+            self.tell_node(node, |message| message.forget.push(id));
+        }
+    }
+
+    /// Lets the node forget a completion that it kept for the master.
+    pub(super) fn completion_heard(&mut self, id: ContainerId) {
+        if let Some(node) = self.live.get_mut(&id.application_id()).and_then(|it| it.unheard.remove(&id)) {
+            self.tell_node(node, |message| message.forget.push(id));
         }
     }
 
@@ -155,6 +166,15 @@ impl Cluster {
         let is_last_resort = end.exit_status == DISKS_FAILED && !self.scheduler.nodes.is_any_open();
         let Some(application) = self.touch(application_id) else { return };
         let is_cleanup = application.phase == Phase::CleaningUp(Some(id));
+        let is_awaited = application.keeps_containers()
+            || (application.attempt() == id.attempt_id() && !application.has_outcome());
+        if application.record.submission.master_polls
+            && *role == Role::Task
+            && is_awaited
+            && application.unheard.len() < MAX_UNHEARD
+        {
+            application.unheard.insert(id, node);
+        }
         match role {
             Role::Task if application.keeps_containers() => {
                 let mailbox = application.mailbox.as_mut();

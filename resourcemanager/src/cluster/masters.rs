@@ -20,6 +20,8 @@ use crate::scheduler::{self, AskKey, NodeId, Role};
 const FIRST_ATTACH_MILLIS: u64 = 120_000;
 /// How long a master whose stream broke has to come back.
 pub const REATTACH_MILLIS: u64 = 30_000;
+/// In place of either, for a master that polls, unless its stream was ended on purpose. It is Hadoop's default.
+const POLLING_ATTACH_MILLIS: u64 = 600_000;
 /// Masters beyond `max_attempts` that may try to finish publishing a decided result.
 const ATTEMPTS_AFTER_DECISION: u32 = 3;
 const MASTERS_REMEMBERED: usize = 16;
@@ -62,7 +64,12 @@ impl Cluster {
         let Some(application) = self.touch(id) else { return };
         application.phase = Phase::Launched { registered: false };
         self.open_mailbox(id);
-        self.timers.set(Timer::MasterAbsent(id), FIRST_ATTACH_MILLIS);
+        self.expect_attach(id, FIRST_ATTACH_MILLIS);
+    }
+
+    pub(super) fn expect_attach(&mut self, id: ApplicationId, usual_millis: u64) {
+        let polls = self.record(id).is_some_and(|record| record.submission.master_polls);
+        self.timers.set(Timer::MasterAbsent(id), if polls { POLLING_ATTACH_MILLIS } else { usual_millis });
     }
 
     /// Notes where a master is launched, for those who look at the application.
@@ -141,6 +148,9 @@ impl Cluster {
             {
                 mailbox.count_release();
             }
+        }
+        for container in message.heard.into_iter().filter(|container| container.application_id() == id) {
+            self.completion_heard(container);
         }
         if let (Some(report), Some(application)) = (message.report, self.live.get_mut(&id)) {
             application.record.report = Some(cut_report(report));
@@ -243,6 +253,10 @@ impl Cluster {
     pub(super) fn dismiss_master(&mut self, id: ApplicationId) {
         self.scheduler.withdraw(id);
         self.timers.cancel(Timer::MasterAbsent(id));
+        let unheard = self.live.get(&id).filter(|it| !it.keeps_containers()).map(|it| it.unheard.keys());
+        for container in Vec::from_iter(unheard.into_iter().flatten().copied()) {
+            self.completion_heard(container);
+        }
         if let Some(application) = self.live.get_mut(&id)
             && let Some(mut mailbox) = application.mailbox.take()
         {

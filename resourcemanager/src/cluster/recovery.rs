@@ -123,7 +123,7 @@ impl Cluster {
         let Some(application) = self.live.get_mut(&id) else { return };
         application.phase = Phase::Launched { registered: true };
         if application.mailbox.as_ref().is_some_and(|mailbox| mailbox.stream() == Stream::Closed) {
-            self.timers.set(Timer::MasterAbsent(id), REATTACH_MILLIS);
+            self.expect_attach(id, REATTACH_MILLIS);
         }
     }
 

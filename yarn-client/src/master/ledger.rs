@@ -78,9 +78,9 @@ impl Ledger {
         });
     }
 
-    /// Takes over a container of an earlier attempt, which the first registration would otherwise release.
+    /// Takes over a container of an earlier attempt, which the next registration would otherwise release.
     pub fn adopt(&mut self, container: ContainerId) {
-        self.containers.insert(container, Holding::default());
+        self.containers.entry(container).or_default();
     }
 
     pub fn receive(&mut self, message: ToMaster) {
@@ -182,6 +182,7 @@ impl Ledger {
             asks,
             releases: unsent.releases.into_iter().collect(),
             report: unsent.report.then(|| self.report.clone()).flatten(),
+            heard: Vec::new(),
         }
     }
 }
@@ -256,7 +257,10 @@ mod tests {
         // The grant of 9 was lost with the old stream.
         ledger.receive(registered(&[7, 8, 9]));
         let (asks, releases, report) = (vec![ask(3)], vec![id(7), id(9)], Some(Report::default()));
-        assert_eq!(ledger.take_message(), FromMaster { acknowledged: 1, asks, releases, report });
+        assert_eq!(
+            ledger.take_message(),
+            FromMaster { acknowledged: 1, asks, releases, report, heard: vec![] }
+        );
     }
 
     #[test]

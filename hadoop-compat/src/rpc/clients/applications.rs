@@ -30,9 +30,17 @@ impl Client<'_> {
         &self,
         OfApplication { id }: OfApplication,
     ) -> Result<ApplicationReports, Fault> {
-        let particulars = self.handle.particulars(self.caller, id.to_native()).await?;
+        let mut particulars = self.handle.particulars(self.caller, id.to_native()).await?;
         let master_token =
             |native: String| tokens::for_master(&native, id.to_native().attempt(1), self.site.clone());
+        // Clients take a running master's address from the report. It is not stored, so after a restart of the
+        // ResourceManager it is unknown until the master registers again.
+        if particulars.master_polls
+            && particulars.application.state() == ApplicationState::Running
+            && said_at_registration(&particulars.application).is_none()
+        {
+            particulars.application.set_state(ApplicationState::Accepted);
+        }
         let report = ApplicationReport {
             master_token: particulars.master_token.map(master_token),
             unmanaged: particulars.unmanaged,
@@ -109,10 +117,14 @@ fn admits(filter: &ApplicationFilter, application: &Application, caller: &str) -
         && is_within(filter.finished_from, filter.finished_until, application.finished_at)
 }
 
+fn said_at_registration(application: &Application) -> Option<Whereabouts> {
+    let said = Whereabouts::decode(&*application.report.as_ref()?.checkpoint).ok()?;
+    (said.attempt == application.attempt).then_some(said)
+}
+
 /// The host and port that the latest master gave. MapReduce's client waits on an empty host, and gives up on `N/A`.
 fn whereabouts(application: &Application) -> (String, i32) {
-    let said = application.report.as_ref().and_then(|report| Whereabouts::decode(&*report.checkpoint).ok());
-    match said.filter(|said| said.attempt == application.attempt) {
+    match said_at_registration(application) {
         Some(Whereabouts { host, rpc_port, .. }) => (host, rpc_port),
         None if application.state() == ApplicationState::Running => (String::new(), -1),
         None => ("N/A".into(), -1),

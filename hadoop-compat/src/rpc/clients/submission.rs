@@ -69,6 +69,7 @@ impl Client<'_> {
             labels: [room.labels_for(&context.label)?, vec![NODE_LABEL.into()]].concat(),
             // Hadoop's masters remove their staging folders, and answer their clients, after they unregister.
             master_lingers: true,
+            master_polls: true,
             tags: context.tags.clone(),
             ..Submission::default()
         };

@@ -14,7 +14,8 @@ use ryarn_hadoop_wire::{
     Whereabouts,
 };
 use ryarn_proto::{
-    Ask, AttemptId, Completion, FromMaster, Grant, NodeAccess, NodeState, Phase, Report, ToMaster,
+    Ask, AttemptId, Completion, ContainerId, FromMaster, Grant, NodeAccess, NodeState, Phase, Report,
+    ToMaster,
 };
 
 use super::demand;
@@ -25,6 +26,7 @@ use crate::rpc::tokens;
 
 const BY_MEMORY: i32 = 0;
 const BY_CPU: i32 = 1;
+const MAX_EARLY_RELEASES: usize = 10_000;
 
 /// What a master is told of a node, with Hadoop's numbers.
 #[derive(Clone, Copy, PartialEq)]
@@ -63,6 +65,10 @@ pub struct Books {
     unusable: BTreeMap<String, Usability>,
     lost: BTreeSet<String>,
     ends: Vec<Completion>,
+    /// The ends that the master is now known to have, and the ResourceManager has yet to be told so.
+    heard: Vec<ContainerId>,
+    /// How many more releases are kept for nodes that have yet to return to a new ResourceManager.
+    early_releases: usize,
     warning: Option<Preemption>,
     last: AllocateAnswer,
     next: AllocateAnswer,
@@ -97,9 +103,7 @@ impl Books {
         };
         let mut ledger = Ledger::default();
         ledger.report(report.clone());
-        let registered = greeting.registered.clone().unwrap_or_default();
-        // A master that registers again, after a restart of the ResourceManager, still has them.
-        registered.containers.into_iter().for_each(|container| ledger.adopt(container));
+        let kept = greeting.registered.as_ref().map(|it| it.kept.clone()).unwrap_or_default();
         let mut books = Self {
             identity,
             ledger,
@@ -110,12 +114,14 @@ impl Books {
             unusable: BTreeMap::new(),
             lost: BTreeSet::new(),
             ends: Vec::new(),
+            heard: Vec::new(),
+            early_releases: 0,
             warning: None,
             last: AllocateAnswer::default(),
             next: AllocateAnswer::default(),
         };
         let answer = RegisterAnswer {
-            kept: registered.kept.into_iter().map(|grant| books.container(grant)).collect(),
+            kept: kept.into_iter().map(|grant| books.container(grant)).collect(),
             node_tokens: std::mem::take(&mut books.next.node_tokens),
             maximum: books.room.maximum.to_hadoop(),
             queue: books.identity.queue.clone(),
@@ -128,6 +134,12 @@ impl Books {
     }
 
     pub fn receive(&mut self, message: ToMaster) {
+        // After a restart of the ResourceManager, the master still has these. Those on a node that was slow to
+        // return come in a second greeting.
+        if let Some(registered) = &message.registered {
+            registered.containers.iter().for_each(|&container| self.ledger.adopt(container));
+            self.early_releases = if registered.incomplete { MAX_EARLY_RELEASES } else { 0 };
+        }
         // These books may be younger than a container, and the master must hear of its end all the same.
         let granted = BTreeSet::from_iter(message.grants.iter().map(|grant| grant.container));
         let older = message.completions.iter().map(|end| end.container).filter(|id| !granted.contains(id));
@@ -163,7 +175,8 @@ impl Books {
         for ask in asks.into_values() {
             self.ledger.ask(Ask { avoid_nodes: self.avoided.iter().cloned().collect(), ..ask });
         }
-        request.releases.iter().for_each(|container| self.ledger.release(container.to_native()));
+        request.releases.iter().for_each(|container| self.release(container.to_native()));
+        self.heard.extend(self.last.completed.iter().map(|end| end.id.to_native()));
         self.note_progress(request.progress, request.tracking_url);
         let refuse = |request| UpdateError { reason: "ryarn does not resize containers".into(), request };
         self.next.update_errors.extend(request.updates.into_iter().map(refuse));
@@ -171,6 +184,14 @@ impl Books {
         // Only now, so that the grants which the master has yet to see come off its new counts.
         self.gather();
         Ok(Heard::New { awaits_grants: wants_more && self.next.granted.is_empty() })
+    }
+
+    fn release(&mut self, container: ContainerId) {
+        if let Some(left) = self.early_releases.checked_sub(1) {
+            self.early_releases = left;
+            self.ledger.adopt(container);
+        }
+        self.ledger.release(container);
     }
 
     fn note_progress(&mut self, progress: f32, tracking_url: Option<String>) {
@@ -183,8 +204,10 @@ impl Books {
         }
     }
 
+    /// For the time just after a poll, when no event waits.
     pub fn take_message(&mut self) -> Option<FromMaster> {
-        self.ledger.has_message().then(|| self.ledger.take_message())
+        (self.ledger.has_message() || !self.heard.is_empty())
+            .then(|| FromMaster { heard: std::mem::take(&mut self.heard), ..self.ledger.take_message() })
     }
 
     /// All that has happened since the last answer.

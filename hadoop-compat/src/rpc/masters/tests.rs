@@ -5,8 +5,8 @@ use std::sync::Arc;
 use ryarn_hadoop_wire::allocate_request::Blacklist;
 use ryarn_hadoop_wire::{AllocateAnswer, AllocateRequest, RegisterRequest, Resource, ResourceRequest, Site};
 use ryarn_proto::{
-    Ask, AttemptId, Completion, ContainerId, Grant, Node, NodeAccess, NodeAddress, NodeState, Preemption,
-    Queue, Registered, Resources, ToMaster,
+    Ask, AttemptId, Completion, ContainerId, FromMaster, Grant, Node, NodeAccess, NodeAddress, NodeState,
+    Preemption, Queue, Registered, Resources, ToMaster,
 };
 use ryarn_resourcemanager::Survey;
 
@@ -82,13 +82,23 @@ impl Master {
         Self { books, response_id: 0, node: NodeState::Running }
     }
 
+    fn greet(&mut self, containers: Vec<ContainerId>, incomplete: bool) {
+        let registered = Some(Registered { containers, incomplete, ..Registered::default() });
+        self.books.receive(ToMaster { registered, ..ToMaster::default() });
+    }
+
     fn poll(&mut self, request: AllocateRequest) -> (Vec<Ask>, AllocateAnswer) {
+        let (message, answer) = self.exchange(request);
+        (message.asks, answer)
+    }
+
+    fn exchange(&mut self, request: AllocateRequest) -> (FromMaster, AllocateAnswer) {
         self.books
             .hear(AllocateRequest { response_id: self.response_id, ..request }, room(self.node))
             .unwrap();
-        let (asks, answer) = (self.books.take_message().unwrap_or_default().asks, self.books.answer());
+        let (message, answer) = (self.books.take_message().unwrap_or_default(), self.books.answer());
         self.response_id = answer.response_id;
-        (asks, answer)
+        (message, answer)
     }
 
     fn ask(&mut self, asks: &[ResourceRequest]) -> (Vec<Ask>, AllocateAnswer) {
@@ -177,4 +187,21 @@ fn a_warning_stands_until_it_is_withdrawn() {
         });
         assert_eq!([(); 2].map(|()| master.ask(&[]).1.preemption.is_some()), [is_warned; 2]);
     }
+}
+
+#[test]
+fn an_end_counts_as_heard_only_with_the_poll_after_it() {
+    let mut master = Master::holding(vec![id(2)]);
+    master.books.receive(ToMaster { completions: vec![end(2)], ..ToMaster::default() });
+    let heard = [(); 3].map(|()| master.exchange(AllocateRequest::default()).0.heard);
+    assert_eq!(heard, [vec![], vec![id(2)], vec![]]);
+}
+
+#[test]
+fn containers_on_a_node_that_returns_late_go_on_unless_the_master_has_released_them() {
+    let mut master = Master::holding(vec![]);
+    master.greet(vec![id(2)], true);
+    master.poll(AllocateRequest { releases: vec![id(4).to_hadoop()], ..AllocateRequest::default() });
+    master.greet(vec![id(2), id(3), id(4)], false);
+    assert_eq!(master.exchange(AllocateRequest::default()).0.releases, [id(4)]);
 }

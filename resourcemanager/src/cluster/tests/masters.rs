@@ -45,7 +45,11 @@ fn a_master_outside_the_cluster_that_vanishes_fails_its_application() {
 }
 
 fn keeping_two(world: &mut World) -> (ApplicationId, Vec<ContainerId>) {
-    let id = world.try_submit(Submission { keep_containers: true, ..submission(task()) }, None).unwrap();
+    running_two(world, Submission { keep_containers: true, ..submission(task()) })
+}
+
+fn running_two(world: &mut World, submission: Submission) -> (ApplicationId, Vec<ContainerId>) {
+    let id = world.try_submit(submission, None).unwrap();
     world.run();
     world.ask(id, 1, Ask { size: Some(task()), count: 2, request_id: 7, ..Ask::default() });
     let grants = world.masters[&id.attempt(1)].heard.last().unwrap().grants.clone();
@@ -164,4 +168,41 @@ fn a_master_that_lingers_too_long_is_stopped() {
         !world.running().is_empty()
     });
     assert_eq!((is_running_after, world.view(id).state()), ([true, false], Finished));
+}
+
+#[test]
+fn a_master_that_polls_hears_after_a_restart_of_the_ends_that_it_had_missed() {
+    let mut world = World::with([node("a", 4096, 2)]);
+    let (id, tasks) = running_two(&mut world, Submission { master_polls: true, ..submission(task()) });
+    tasks.iter().for_each(|&container| world.exit(container, 0));
+    world.run();
+    let message = FromMaster { heard: vec![tasks[0]], ..FromMaster::default() };
+    world.handle(Event::MasterSaid(id.attempt(1), message)).unwrap();
+    world.run();
+    for _ in 0..2 {
+        world.restart();
+        world.connect_node("a");
+        world.run();
+        let greeting = world.masters[&id.attempt(1)].heard.last().unwrap();
+        assert_eq!(Vec::from_iter(greeting.completions.iter().map(|end| end.container)), [Some(tasks[1])]);
+    }
+    world.handle(Event::Kill(id, "ann".into())).unwrap();
+    world.run();
+    assert!(world.node("a").unacknowledged.is_empty());
+}
+
+#[test]
+fn a_master_that_polls_has_ten_minutes_to_find_a_new_resourcemanager() {
+    let mut world = World::with([node("a", 4096, 2)]);
+    let (id, _) = running_two(&mut world, Submission { master_polls: true, ..submission(task()) });
+    world.restart();
+    world.connect_node("a");
+    let attempts = [590, 20].map(|seconds| {
+        for _ in 0..seconds {
+            world.tick();
+            run_all_but_masters(&mut world);
+        }
+        world.view(id).attempt
+    });
+    assert_eq!(attempts, [1, 2]);
 }

@@ -26,7 +26,7 @@ pub struct FakeNode {
     pub terms: Option<(u64, u64)>,
     trouble: String,
     ended: BTreeSet<ContainerId>,
-    unacknowledged: BTreeMap<ContainerId, Completion>,
+    pub unacknowledged: BTreeMap<ContainerId, Completion>,
 }
 
 impl FakeNode {
@@ -148,7 +148,8 @@ impl FakeMaster {
             count: *tasks - self.held.len() as u32,
             ..Ask::default()
         };
-        let answer = FromMaster { acknowledged: message.sequence, asks: vec![ask], releases, report: None };
+        let answer =
+            FromMaster { acknowledged: message.sequence, asks: vec![ask], releases, ..FromMaster::default() };
         self.wire.iter_mut().for_each(|wire| wire.up.push_back(answer.clone()));
         message.grants
     }
