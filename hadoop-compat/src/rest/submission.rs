@@ -137,6 +137,10 @@ fn resource(entry: &Value) -> Result<NamedResource, Status> {
     // With no scheme of its own, the URL reaches the node whole.
     Ok(NamedResource {
         name: required(entry, "key")?,
-        resource: LocalResource { url: Url { file, ..Url::default() }, r#type },
+        resource: LocalResource {
+            url: Url { file, ..Url::default() },
+            timestamp: field(&entry["value"], "timestamp")?.unwrap_or(0),
+            r#type,
+        },
     })
 }

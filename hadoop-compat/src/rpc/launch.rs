@@ -47,7 +47,7 @@ pub fn native(mut plan: ContainerPlan, user: &str) -> Result<Launch, Fault> {
 }
 
 fn add_files(resource: NamedResource, files: &mut Vec<LaunchFile>, spread: &mut Vec<Pair>) {
-    let LocalResource { url, r#type } = resource.resource;
+    let LocalResource { url, timestamp, r#type } = resource.resource;
     let name = Vec::from_iter(resource.name.split('/').filter(|part| !matches!(*part, "" | "."))).join("/");
     // As in Hadoop, an archive with a strange suffix is a plain file.
     let format =
@@ -57,6 +57,7 @@ fn add_files(resource: NamedResource, files: &mut Vec<LaunchFile>, spread: &mut 
             name,
             source: Some(Source::Url(text(&url))),
             archive: format.unwrap_or_default().into(),
+            modified_at: timestamp.try_into().unwrap_or(0),
         })
     };
     let aside = format!("{OWN_FOLDER}/{}", spread.len());
@@ -107,7 +108,7 @@ mod tests {
     fn each_kind_of_resource_gets_hadoops_place() {
         let resource = |name: &str, file: &str, r#type| {
             let url = Url { scheme: "hdfs".into(), host: "ns".into(), port: -1, file: file.into() };
-            NamedResource { name: name.into(), resource: LocalResource { url, r#type } }
+            NamedResource { name: name.into(), resource: LocalResource { url, timestamp: 0, r#type } }
         };
         let resources = vec![
             resource("./a", "/a.zip", 2),

@@ -2,6 +2,7 @@
 
 use ryarn_hadoop_wire as wire;
 use ryarn_proto::channel::host_port;
+use ryarn_proto::exit_status::ABORTED;
 use ryarn_proto::{
     Application, ApplicationId, AttemptId, Completion, ContainerId, Node, NodeAddress, Resources,
 };
@@ -149,11 +150,13 @@ impl ToHadoop for Node {
 impl ToHadoop for Completion {
     type Record = wire::ContainerStatus;
     fn to_hadoop(&self) -> wire::ContainerStatus {
+        // Spark and MapReduce excuse an aborted container, and would try the same launch for ever.
+        let is_launchs_fault = self.not_localized && self.exit_status == ABORTED;
         wire::ContainerStatus {
             id: self.container.unwrap_or_default().to_hadoop(),
             state: CONTAINER_COMPLETE,
             diagnostics: self.diagnostics.clone(),
-            exit_status: self.exit_status,
+            exit_status: if is_launchs_fault { NO_EXIT_STATUS } else { self.exit_status },
             size: wire::Resource::default(),
         }
     }

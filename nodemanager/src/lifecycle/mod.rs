@@ -88,7 +88,8 @@ impl Lifecycle {
                 out.push(Effect::Run(id));
             }
             Event::Localized(id, Err(cause)) => {
-                self.complete(id, self.blame_disk(id, completion(id, ABORTED, cause)), out)
+                let exit = Completion { not_localized: true, ..completion(id, ABORTED, cause) };
+                self.complete(id, self.blame_disk(id, exit), out)
             }
             Event::Exited(exit) => {
                 if let Some(id) = exit.container.filter(|&id| self.stage(id).is_some()) {

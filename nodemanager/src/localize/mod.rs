@@ -107,7 +107,7 @@ impl Localizer {
             },
             Source::Url(url) => {
                 let mut leases = Vec::new();
-                for (name, found) in stores.files(url, &file.name, account).await? {
+                for (name, found) in stores.files(url, file, account).await? {
                     ensure!(
                         name == file.name || format == ArchiveFormat::None,
                         "it is a folder, not an archive"

@@ -2,8 +2,10 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use anyhow::{Context, ensure};
+use ryarn_proto::LaunchFile;
 use ryarn_proto::hash::hash_reader;
 use ryarn_storage::{Kind, Location, Status, Storage};
 use tokio::task::spawn_blocking;
@@ -46,11 +48,11 @@ impl<'a> Stores<'a> {
         Self { secret, storage: Default::default() }
     }
 
-    /// The file at `url`, called `name`, or the files below the folder there, with their names below `name`.
+    /// The file at `url`, with its name in the launch, or the files below the folder there, with names below that.
     pub async fn files(
         &self,
         url: &str,
-        name: &str,
+        file: &LaunchFile,
         account: &Arc<Account>,
     ) -> anyhow::Result<Vec<(String, Stored)>> {
         ensure!(
@@ -60,14 +62,14 @@ impl<'a> Stores<'a> {
         // Other stores' settings could spend the daemon's own credentials.
         let is_on_hdfs = url.strip_prefix("hdfs://").is_some_and(|rest| !rest.starts_with('/'));
         let storage = is_on_hdfs.then(|| self.storage()).transpose()?;
-        let (url, name, account) = (url.to_owned(), name.to_owned(), account.clone());
+        let (url, file, account) = (url.to_owned(), file.clone(), account.clone());
         spawn_blocking(move || match storage {
             Some(storage) => {
                 let top = storage.locate(url)?;
                 ensure!(top.local_path().is_none(), "name a NameNode or a name service in the URL");
-                walk(&top, name)
+                walk(&top, file)
             }
-            None => account.act(|| walk(&Location::local(ryarn_storage::locate(&url)?)?, name))?,
+            None => account.act(|| walk(&Location::local(ryarn_storage::locate(&url)?)?, file))?,
         })
         .await?
     }
@@ -83,8 +85,21 @@ impl<'a> Stores<'a> {
     }
 }
 
-fn walk(top: &Location, name: String) -> anyhow::Result<Vec<(String, Stored)>> {
-    let (mut files, mut unseen, mut count) = (Vec::new(), vec![(name, top.status()?)], 1);
+/// Some callers know a time only to the second.
+fn check_unchanged(status: &Status, modified_at: u64) -> anyhow::Result<()> {
+    let found = status.modified.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis() as u64;
+    ensure!(
+        [0, found, found / 1000 * 1000].contains(&modified_at),
+        "{} has changed since it was named: its timestamp is {found}, not {modified_at}; submit again",
+        status.location
+    );
+    Ok(())
+}
+
+fn walk(top: &Location, file: LaunchFile) -> anyhow::Result<Vec<(String, Stored)>> {
+    let top = top.status()?;
+    check_unchanged(&top, file.modified_at)?;
+    let (mut files, mut unseen, mut count) = (Vec::new(), vec![(file.name, top)], 1);
     while let Some((name, status)) = unseen.pop() {
         if status.kind != Kind::Folder {
             let local = status.location.local_path().map(Stored::Local);
