@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::io;
 
 use ryarn_proto::exit_status::{ABORTED, KILLED_BY_MASTER};
-use ryarn_proto::{ApplicationId, Claims, Completion, ContainerId, Resources, Stop, ToNode};
+use ryarn_proto::{Claims, Completion, ContainerId, Resources, Stop, ToNode};
 use tonic::Status;
 
 use crate::driver::Input;
 use crate::handle::{Caller, Handle};
 use crate::keeper::exits;
-use crate::lifecycle::{Event, Presence, Sighting, completion};
+use crate::lifecycle::{Event, Sighting, completion};
 
 /// How a container that was started on this node is doing.
 pub enum ContainerState {
@@ -21,12 +21,7 @@ pub enum ContainerState {
 }
 
 impl Caller {
-    /// The one application that it may touch.
-    pub fn application(&self) -> ApplicationId {
-        self.application
-    }
-
-    /// Whose application that is.
+    /// Whose application it may touch.
     pub fn user(&self) -> &str {
         &self.user
     }
@@ -37,11 +32,6 @@ impl Handle {
     /// sending it. It must be shown to nobody, and counts only once the proof is checked.
     pub fn expected_token(&self, claims: Claims) -> String {
         self.key.sign_claims(claims)
-    }
-
-    /// Whether the caller's application has containers or files here.
-    pub async fn is_present(&self, caller: &Caller) -> Result<bool, Status> {
-        Ok(self.presence(caller.application).await? == Presence::Live)
     }
 
     /// Stops one of the caller's containers, unless it has ended. The ResourceManager hears of it as of any end.

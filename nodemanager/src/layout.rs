@@ -4,6 +4,7 @@
 //! private/                       the daemon's and the keeper's locks, and the keeper's socket
 //! cache/<boot>/<entry>/content   a launch file or an unpacked archive
 //! apps/<application>/exits       how its containers ended
+//! apps/<application>/note        what an adapter keeps for it
 //! logs/<application>/<container>.stdout and .stderr
 //! ```
 //!
@@ -75,6 +76,10 @@ impl Layout {
 
     pub fn exits(&self, id: ApplicationId) -> PathBuf {
         self.application(id).join("exits")
+    }
+
+    pub fn note(&self, id: ApplicationId) -> PathBuf {
+        self.application(id).join("note")
     }
 
     /// The state folder as a scratch disk, which it is unless others are named.

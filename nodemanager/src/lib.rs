@@ -26,6 +26,7 @@ mod log_courier;
 mod logs;
 mod machine;
 mod metrics;
+mod notes;
 mod ports;
 #[cfg(test)]
 #[path = "../../tests/reference/mod.rs"]

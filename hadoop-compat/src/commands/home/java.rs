@@ -75,6 +75,8 @@ impl Access {
             ("mapreduce.framework.name", "yarn".into()),
             // Each poll gives the master all that has happened, and costs the ResourceManager little.
             ("yarn.app.mapreduce.am.scheduler.heartbeat.interval-ms", "100".into()),
+            // A NodeManager that restarts serves the same files again.
+            ("mapreduce.reduce.shuffle.fetch.retry.enabled", "true".into()),
         ];
         // Java would stage in this machine's /tmp, which other nodes do not see.
         let folder = default_fs.and_then(|url| url.strip_prefix("file://"));

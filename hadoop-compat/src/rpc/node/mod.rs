@@ -153,7 +153,7 @@ impl Node {
         )?;
         self.handle.start(caller, &grant.native_token, launch).await.map_err(fault)?;
         if let Some(key) = shuffle_key {
-            self.shuffle.admit(caller, key).await;
+            self.handle.keep_note(caller, key).await.map_err(fault)?;
         }
         Ok(())
     }

@@ -1,9 +1,8 @@
 //! `mapreduce_shuffle`: Hadoop's reduces fetch map output over HTTP, and it is read through the node's own
 //! service for published files.
 
-use std::collections::HashMap;
 use std::convert::Infallible;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
@@ -14,7 +13,7 @@ use http_body_util::{BodyExt, Full, StreamBody};
 use hyper::body::{Frame, Incoming};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
-use hyper::{Request, Response, StatusCode};
+use hyper::{HeaderMap, Request, Response, StatusCode, Uri};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use ring::hmac;
 use ryarn_hadoop_wire::credentials::read_token;
@@ -30,21 +29,23 @@ use crate::rpc::connection::{HANDSHAKE_PATIENCE, Stranger};
 const INDEX_ENTRY_BYTES: u64 = 24;
 /// A reduce names 20 maps at a time.
 const MAX_REQUEST_BYTES: usize = 16 << 10;
+/// Hadoop's has 8.
+const MAX_KEY_BYTES: usize = 1024;
 const ELSEWHERE: &str =
     "This port serves only Hadoop's containers. For an application's logs, run `ryarn logs APPLICATION`.\n";
 
 type Body = UnsyncBoxBody<Bytes, Status>;
 
-/// The key with which a job signs its requests, from its launches' data for the service.
-pub fn key(mut service_data: &[u8]) -> Result<hmac::Key, Malformed> {
-    let token = read_token(&mut service_data).ok_or(Malformed("the shuffle's token"))?;
-    Ok(hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, &token.password))
+/// The key with which a job signs its requests, from its launches' data for the service. The node keeps it as
+/// the application's note.
+pub fn key(mut service_data: &[u8]) -> Result<Vec<u8>, Malformed> {
+    let key = read_token(&mut service_data).map(|token| token.password);
+    key.filter(|key| (1..=MAX_KEY_BYTES).contains(&key.len())).ok_or(Malformed("the shuffle's token"))
 }
 
 pub struct Shuffle {
     handle: Arc<Handle>,
     port: u16,
-    jobs: Mutex<HashMap<ApplicationId, (Caller, hmac::Key)>>,
 }
 
 /// What a reduce has proved its right to.
@@ -58,31 +59,14 @@ struct Fetch<'a> {
 
 impl Shuffle {
     pub fn new(handle: Arc<Handle>, port: u16) -> Self {
-        Self { handle, port, jobs: Mutex::default() }
-    }
-
-    fn jobs(&self) -> MutexGuard<'_, HashMap<ApplicationId, (Caller, hmac::Key)>> {
-        self.jobs.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// Serves the caller's files to holders of the key. Each new job has those that have ended forgotten.
-    pub async fn admit(&self, caller: &Caller, key: hmac::Key) {
-        if self.jobs().insert(caller.application(), (caller.clone(), key)).is_some() {
-            return;
-        }
-        let known = Vec::from_iter(self.jobs().values().map(|(caller, _)| caller.clone()));
-        for caller in known {
-            if let Ok(false) = self.handle.is_present(&caller).await {
-                self.jobs().remove(&caller.application());
-            }
-        }
+        Self { handle, port }
     }
 
     /// Answers one request.
     pub async fn serve(&self, stream: TcpStream, stranger: Stranger) {
         let stranger = &Mutex::new(Some(stranger));
         let answer = |request: Request<Incoming>| async move {
-            let fetch = self.authorize(&request);
+            let fetch = self.authorize(request.uri(), request.headers()).await;
             stranger.lock().unwrap_or_else(PoisonError::into_inner).take();
             let response = match fetch {
                 Ok(fetch) => self
@@ -101,8 +85,12 @@ impl Shuffle {
         let _ = http.serve_connection(TokioIo::new(stream), service_fn(answer)).await;
     }
 
-    fn authorize<'a>(&self, request: &'a Request<Incoming>) -> Result<Fetch<'a>, (StatusCode, &'static str)> {
-        let (path, query) = (request.uri().path(), request.uri().query().unwrap_or_default());
+    async fn authorize<'a>(
+        &self,
+        uri: &'a Uri,
+        headers: &HeaderMap,
+    ) -> Result<Fetch<'a>, (StatusCode, &'static str)> {
+        let (path, query) = (uri.path(), uri.query().unwrap_or_default());
         if path != "/mapOutput" {
             return Err((StatusCode::NOT_FOUND, ELSEWHERE));
         }
@@ -112,8 +100,10 @@ impl Shuffle {
             || Some((parameter("job")?.parse().ok()?, parameter("reduce")?.parse().ok()?, parameter("map")?));
         let (job, reduce, maps): (ApplicationId, _, _) =
             parse().ok_or((StatusCode::BAD_REQUEST, "give job, reduce and map"))?;
+        let note = self.handle.note(job).await;
         let check = || {
-            let ((caller, key), hash) = (self.jobs().get(&job)?.clone(), request.headers().get("UrlHash")?);
+            let ((caller, key), hash) = (note?, headers.get("UrlHash")?);
+            let key = hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, &key);
             hmac::verify(&key, format!("{}{path}?{query}", self.port).as_bytes(), &BASE64.decode(hash).ok()?)
                 .ok()?;
             Some(Fetch { caller, reduce, maps, reply_hash: BASE64.encode(hmac::sign(&key, hash.as_bytes())) })
