@@ -42,10 +42,12 @@ class Standbys:
     def use(self, etcd: Etcd, route: Route = lambda _, port: port) -> None:
         ports = free_ports(2 * len(MANAGERS))
         addresses = ",".join(f"127.0.0.1:{route(it, ports[it])}" for it in MANAGERS)
+        for_hadoop = [f"127.0.0.1:{port}" for port in ports[len(MANAGERS) :]]
         for manager in MANAGERS:
             settings = etcd.settings([route(manager, port) for port in etcd.ports])
             settings |= {"listen": f"127.0.0.1:{ports[manager]}", "resourcemanagers": addresses}
-            settings |= {"hadoop_listen": f"127.0.0.1:{ports[len(MANAGERS) + manager]}"}
+            settings |= {"hadoop_listen": for_hadoop[manager]}
+            settings |= {"hadoop_addresses": ",".join(for_hadoop)}
             configure(self.config(manager), settings | {"file_area": str(self.home / "files")})
         configure(self.home / "0/client.toml", {"resourcemanager": addresses})
         for node in self.home.glob("0/node-*.toml"):

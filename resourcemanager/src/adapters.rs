@@ -49,9 +49,9 @@ impl Handle {
         self.credentials.root_key.sign_claims(claims)
     }
 
-    /// Where this ResourceManager answers Hadoop's protocols.
+    /// Where the ResourceManagers answer Hadoop's protocols.
     pub fn locate_hadoop(&self, caller: &Caller) -> Result<HadoopEndpoint, Status> {
-        caller.user().map(|_| HadoopEndpoint { address: (*self.hadoop_address).into() })
+        caller.user().map(|_| HadoopEndpoint { address: (*self.hadoop_addresses).into() })
     }
 
     /// The nodes and the queues, for a user or a master.

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
+use ryarn_proto::channel;
 use ryarn_proto::config::{ConfigError, duration};
 use ryarn_storage::Storage;
 use serde::{Deserialize, Serialize};
@@ -69,6 +70,8 @@ pub struct Config {
     pub resourcemanagers: Option<String>,
     /// The `address:port` at which to answer Hadoop's protocols, which have no TLS. Default: nowhere.
     pub hadoop_listen: Option<SocketAddr>,
+    /// With `etcd`: the `host:port` at which each ResourceManager answers Hadoop's protocols, joined by commas.
+    pub hadoop_addresses: Option<String>,
     /// The `queues.toml` beside the configuration file, which need not exist.
     #[serde(skip)]
     pub queue_file: Option<PathBuf>,
@@ -148,10 +151,23 @@ impl Config {
         format!("{}/", self.etcd_prefix.as_deref().unwrap_or("/ryarn").trim_end_matches('/'))
     }
 
-    /// Empty if Hadoop's protocols are not answered.
-    pub(crate) fn hadoop_address(&self) -> String {
-        self.hadoop_listen.map_or_else(String::new, |listen| match listen.ip().is_unspecified() {
-            true => ryarn_proto::channel::host_port(&self.host, listen.port().into()),
+    /// Where Hadoop's clients are to look for the leader. Empty if their protocols are not answered.
+    pub(crate) fn hadoop_addresses(&self) -> anyhow::Result<String> {
+        if let Some(list) = &self.hadoop_addresses {
+            ensure!(
+                self.hadoop_listen.is_some() && self.etcd.is_some(),
+                "`hadoop_addresses` is for a cluster with standbys; set `etcd` and `hadoop_listen` too, or remove it"
+            );
+            return check_addresses("hadoop_addresses", list).map(|()| list.clone());
+        }
+        let Some(listen) = self.hadoop_listen else { return Ok(String::new()) };
+        if self.etcd.is_some() {
+            tracing::warn!(
+                "without `hadoop_addresses`, Spark and Java applications do not follow a failover"
+            );
+        }
+        Ok(match listen.ip().is_unspecified() {
+            true => channel::host_port(&self.host, listen.port().into()),
             false => listen.to_string(),
         })
     }
@@ -160,6 +176,15 @@ impl Config {
         ryarn_proto::parse_size(self.upload_quota.as_deref().unwrap_or("10g"))
             .map_err(|cause| anyhow!("`upload_quota`: {cause}"))
     }
+}
+
+/// Checks a key that lists daemons.
+pub(crate) fn check_addresses(key: &str, list: &str) -> anyhow::Result<()> {
+    let has_port = |it: &str| {
+        it.rsplit_once(':').is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok())
+    };
+    let bad = channel::addresses(list).find(|it| !has_port(it));
+    bad.map_or(Ok(()), |bad| Err(anyhow!("`{key}` has {bad:?}; write HOST:PORT, with commas between")))
 }
 
 #[cfg(test)]
@@ -183,6 +208,16 @@ mod tests {
             )
         });
         check("client.toml", |it: ClientConfig| it.to_toml());
+    }
+
+    #[test]
+    fn hadoops_clients_are_given_a_list_only_if_it_is_sound_and_there_are_standbys() {
+        let given = |list: &str, etcd| {
+            let (hadoop_listen, hadoop_addresses) = ("127.0.0.1:1".parse().ok(), Some(list.into()));
+            Config { hadoop_listen, hadoop_addresses, etcd, ..Config::default() }.hadoop_addresses().ok()
+        };
+        let answers = [given("a:1,b:2", Some(vec![])), given("a:1,b", Some(vec![])), given("a:1,b:2", None)];
+        assert_eq!(answers, [Some("a:1,b:2".into()), None, None]);
     }
 
     #[test]

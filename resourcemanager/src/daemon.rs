@@ -18,6 +18,7 @@ use tokio::task::JoinSet;
 
 use crate::access::QueueFile;
 use crate::cluster::Snapshot;
+use crate::config::check_addresses;
 use crate::credentials::Credentials;
 use crate::driver::{self, Driver};
 use crate::election::Candidate;
@@ -72,12 +73,7 @@ fn all_addresses(config: &Config) -> anyhow::Result<Option<&str>> {
         "`etcd` and `resourcemanagers` go together: one lists etcd's URLs, and the other every ResourceManager, \
          as in \"rm-1:8130,rm-2:8130\""
     );
-    let has_port = |it: &str| {
-        it.rsplit_once(':').is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok())
-    };
-    if let Some(bad) = list.into_iter().flat_map(channel::addresses).find(|it| !has_port(it)) {
-        return Err(anyhow!("`resourcemanagers` has {bad:?}; write HOST:PORT, with commas between"));
-    }
+    list.into_iter().try_for_each(|list| check_addresses("resourcemanagers", list))?;
     Ok(list)
 }
 
@@ -105,6 +101,7 @@ impl ResourceManager {
 
         let (all_addresses, file_area, etcd) =
             (all_addresses(config)?, config.file_area()?, Etcd::open(config)?);
+        let hadoop_addresses = config.hadoop_addresses()?.into();
         let state = &config.state_dir;
         let unusable = || format!("cannot use `state_dir`, {}", state.display());
         create_closed(state).with_context(unusable)?;
@@ -148,7 +145,7 @@ impl ResourceManager {
             sessions: Arc::default(),
             timelines: Arc::new(Timelines::new(timelines)),
             role: Arc::new(Role::new(etcd.is_some())),
-            hadoop_address: config.hadoop_address().into(),
+            hadoop_addresses,
         };
         let (acceptor, renewals) = certification::own_acceptor(handle.credentials.clone())?;
 

@@ -48,7 +48,7 @@ pub struct Handle {
     pub(crate) sessions: Arc<Sessions>,
     pub(crate) timelines: Arc<Timelines>,
     pub(crate) role: Arc<Role>,
-    pub(crate) hadoop_address: Arc<str>,
+    pub(crate) hadoop_addresses: Arc<str>,
 }
 
 pub(crate) fn unknown(id: ApplicationId) -> Status {

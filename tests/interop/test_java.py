@@ -4,14 +4,15 @@ import getpass
 import re
 import zipfile
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 import daemons
-from harness import applications, process
+from harness import applications, process, standbys
 from harness.cache import cached
-from harness.peers import hadoop
+from harness.peers import etcd, hadoop
 
 DRIVER = Path(__file__).with_name("ProtocolDriver.java")
 QUEUES = """
@@ -92,6 +93,25 @@ def test_each_part_of_the_protocols_answers_as_the_stock_clients_expect(ryarn, t
     answers = dict(line.split(": ", 1) for line in printed.splitlines())
     assert answers.keys() == ANSWERS.keys()
     assert {what: it for what, it in answers.items() if not re.match(ANSWERS[what], it)} == {}
+
+
+@pytest.mark.full
+def test_a_java_application_and_its_client_follow_a_failover(ryarn, tmp_path):
+    starts, go = tmp_path / "starts", tmp_path / "go"
+    command = f"echo $CONTAINER_ID >> {starts}; until [ -e {go} ]; do sleep 0.1; done"
+    command = command.replace("$", r"\$")
+    with ThreadPoolExecutor() as pool, etcd.start(1) as store, standbys.prepare(ryarn) as pair:
+        pair.use(store)
+        pair.start()
+        fleet = pool.submit(applications.through_home(pair.client, tmp_path).fleet, 2, 1, command)
+        pair.nodes[0].wait_until(lambda: starts.exists() or fleet.done())
+        epoch, leader = pair.term()
+        pair.managers[leader].process.kill()
+        # The first container ends while nobody leads.
+        go.touch()
+        fleet.result()
+    epochs = re.findall(r"container_e(\d+)_\d+_\d+_01_", starts.read_text())
+    assert list(map(int, epochs)) == [epoch, epoch + 1]
 
 
 @pytest.mark.full

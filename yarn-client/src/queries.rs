@@ -39,7 +39,7 @@ impl Client {
             .map(drop)
     }
 
-    /// The `host:port` at which the ResourceManager answers Hadoop's protocols, if it does.
+    /// Each `host:port` at which a ResourceManager answers Hadoop's protocols, joined by commas, if any does.
     pub async fn hadoop_address(&self) -> Result<Option<String>, Error> {
         let found =
             self.call(Empty {}, |mut service, all| async move { service.locate_hadoop(all).await }).await?;

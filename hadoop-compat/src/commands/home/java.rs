@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use ryarn_client::{Client, Cluster, commands};
 use ryarn_hadoop_wire::Site;
 use ryarn_hadoop_wire::credentials::Credentials;
+use ryarn_proto::channel;
 use ryarn_storage::{Storage, failed_to, read_configuration};
 
 use super::{CONFIGURATION, make_parent};
@@ -18,7 +19,6 @@ use crate::rpc::tokens;
 pub const TOKEN_FILE: &str = "etc/ryarn/hadoop.token";
 pub const TOKEN_VARIABLE: &str = "HADOOP_TOKEN_FILE_LOCATION";
 pub const CLASSPATH_KEY: &str = "yarn.application.classpath";
-const ADDRESS_KEY: &str = "yarn.resourcemanager.address";
 /// Java's DIGEST-MD5 sends at most 4,096 bytes, with the identifier in base64 among them.
 const MAX_IDENTIFIER_BYTES: usize = 2700;
 
@@ -30,11 +30,12 @@ log4j.appender.console.layout=org.apache.log4j.PatternLayout
 log4j.appender.console.layout.ConversionPattern=%d{ISO8601} %p %c{2}: %m%n
 ";
 
-pub type Properties = Vec<(&'static str, String)>;
+pub type Properties = Vec<(String, String)>;
 
 /// A cluster that answers Hadoop's protocols.
 pub struct Access {
-    address: String,
+    /// Of each ResourceManager. There is at least one.
+    addresses: Vec<String>,
     token: String,
 }
 
@@ -44,30 +45,44 @@ impl Access {
         let cluster = cluster.ok_or("they need a cluster that runs, and none is configured")?;
         let asked = commands::block_on(async {
             let client = Client::open(&cluster.config_path)?;
-            Ok(client
-                .hadoop_address()
-                .await?
-                .map(|address| Self { address, token: client.config().token.clone() }))
+            Ok(client.hadoop_address().await?.map(|list| Self {
+                addresses: channel::addresses(&list).map(String::from).collect(),
+                token: client.config().token.clone(),
+            }))
         });
         asked
             .map_err(|cause| cause.to_string())?
             .ok_or("the ResourceManager's .toml file has no `hadoop_listen`".into())
     }
 
+    /// The properties by which Java finds the leader.
+    fn whereabouts(&self) -> Properties {
+        let at = |suffix: &str, address: &str| {
+            let host = address.rsplit_once(':').unwrap_or_default().0;
+            [("hostname", host), ("address", address), ("scheduler.address", address)]
+                .map(|(key, value)| (format!("yarn.resourcemanager.{key}{suffix}"), value.into()))
+        };
+        let has_standbys = self.addresses.len() > 1;
+        let mut properties = Properties::from(at("", &self.addresses[0]));
+        // Even if false, since an included site may have it.
+        properties.push(("yarn.resourcemanager.ha.enabled".into(), has_standbys.to_string()));
+        if has_standbys {
+            let ids = Vec::from_iter((1..=self.addresses.len()).map(|number| format!("rm{number}")));
+            properties.push(("yarn.resourcemanager.ha.rm-ids".into(), ids.join(",")));
+            properties.extend(ids.iter().zip(&self.addresses).flat_map(|(id, it)| at(&format!(".{id}"), it)));
+        }
+        properties
+    }
+
     pub fn yarn_site(&self) -> Properties {
-        let host = self.address.rsplit_once(':').unwrap_or_default().0;
         let properties = [
-            ("yarn.resourcemanager.hostname", host),
-            (ADDRESS_KEY, &self.address),
-            ("yarn.resourcemanager.scheduler.address", &self.address),
-            // An included site may have these.
-            ("yarn.resourcemanager.ha.enabled", "false"),
+            // An included site may have it.
             ("yarn.timeline-service.enabled", "false"),
-            // By default a master would pause for as long as a restarted ResourceManager waits for it.
+            // By default, a restart of a daemon would hold its callers up for 30 s or 10 s.
             ("yarn.resourcemanager.connect.retry-interval.ms", "500"),
             ("yarn.client.nodemanager-connect.retry-interval-ms", "1000"),
         ];
-        properties.map(|(key, value)| (key, value.into())).into()
+        [self.whereabouts(), properties.map(|(key, value)| (key.into(), value.into())).into()].concat()
     }
 
     pub fn mapred_site(&self, default_fs: Option<&str>) -> Properties {
@@ -83,27 +98,30 @@ impl Access {
         properties.extend(
             folder.map(|folder| ("yarn.app.mapreduce.am.staging-dir", format!("{folder}/tmp/staging"))),
         );
-        properties
+        properties.into_iter().map(|(key, value)| (key.into(), value)).collect()
     }
 
     /// Writes the token, in place of any other, since the user may have a new one.
     pub fn grant(&self, home: &str) -> Result<()> {
         let configuration = Path::new(home).join(CONFIGURATION);
         let yarn_site = configuration.join("yarn-site.xml");
-        ensure!(
-            read_configuration(&yarn_site)?
-                .get(ADDRESS_KEY)
-                .is_some_and(|address| address.trim() == self.address),
-            "{} does not give {} as {ADDRESS_KEY}; remove it and mapred-site.xml, and run this again",
-            yarn_site.display(),
-            self.address
-        );
+        let written = read_configuration(&yarn_site)?;
+        for (key, value) in self.whereabouts() {
+            ensure!(
+                written.get(&key).is_some_and(|found| found.trim() == value),
+                "{} does not give {value} as {key}; remove it and mapred-site.xml, and run this again",
+                yarn_site.display(),
+            );
+        }
         let java_home = std::env::var("JAVA_HOME").unwrap_or_default();
         let site = Site { home: home.into(), java_home, hdfs: name_services(&configuration)? };
         // Java looks for the address as a number, unless it is told to go by name.
-        let numbers =
-            self.address.to_socket_addrs().with_context(|| format!("cannot look up {}", self.address))?;
-        let service = numbers.fold(self.address.clone(), |all, number| format!("{all},{number}"));
+        let mut spellings = self.addresses.clone();
+        for address in &self.addresses {
+            let numbers = address.to_socket_addrs().with_context(|| format!("cannot look up {address}"))?;
+            spellings.extend(numbers.map(|number| number.to_string()));
+        }
+        let service = spellings.join(",");
         let token = tokens::for_user(&self.token, site, service.clone())
             .context("the cluster's client.toml has no user's token")?;
         ensure!(

@@ -74,12 +74,12 @@ pub fn write(options: &Options, cluster: Option<Cluster>) -> Result<()> {
 
     let mut files = programs(&home)?;
     let access = Access::ask(cluster.as_ref());
-    let core_site = Vec::from_iter(default_fs.clone().map(|url| (DEFAULT_FS, url)));
+    let core_site = Vec::from_iter(default_fs.clone().map(|url| (DEFAULT_FS.into(), url)));
     let mut yarn_site = access.as_ref().map(Access::yarn_site).unwrap_or_default();
     let mut mapred_site = access.as_ref().map(|it| it.mapred_site(default_fs.as_deref())).unwrap_or_default();
     if let Some(classpath) = options.classpath.as_deref().map(java::classpath).transpose()? {
-        yarn_site.push((CLASSPATH_KEY, classpath.clone()));
-        mapred_site.push(("mapreduce.application.classpath", classpath));
+        yarn_site.push((CLASSPATH_KEY.into(), classpath.clone()));
+        mapred_site.push(("mapreduce.application.classpath".into(), classpath));
         let (path, text) = (configuration.join("log4j.properties"), java::LOGGING.into());
         files.push(File { path, text, mode: 0o644, may_differ: true });
     }
