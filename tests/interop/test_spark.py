@@ -4,14 +4,17 @@ import json
 import os
 import signal
 import subprocess
-import urllib.request
 import zipfile
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
+from urllib.parse import urljoin, urlsplit
 
 import pytest
 
 import daemons
 from harness import applications, hadoop_home, process
+from stores import wait_until
 
 JOB = Path(__file__).with_name("spark_job.py")
 # Without it, Spark packs and stages all of its jars for each application.
@@ -74,6 +77,18 @@ def test_spark_in_cluster_mode_stages_everything_on_hdfs(ryarn, hdfs, tmp_path, 
         assert b"application_" not in hdfs.fs("-ls", "-R", "/user")
 
 
+def visit(url, source):
+    """The page that a browser with this address is led to."""
+    while True:
+        parts = urlsplit(url)
+        with closing(HTTPConnection(parts.netloc, source_address=(source, 0))) as connection:
+            connection.request("GET", parts.path or "/")
+            response = connection.getresponse()
+            if not (location := response.getheader("Location")):
+                return response.read().decode()
+            url = urljoin(url, location)
+
+
 def kill_executors(cluster):
     """Kills the JVMs of the executors, which descend from this case's own NodeManagers."""
     for daemon in cluster.running.values():
@@ -121,10 +136,9 @@ def test_spark_outlasts_faults_and_preemption_with_dynamic_allocation(ryarn, tmp
         orders = cluster.stack.enter_context((tmp_path / "orders").open("w"))
         status = cluster.json("app", "status", started["application"])
         assert (status["running_containers"], status["tracking_url"]) == (1, started["pages"])
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
-            status["tracking_url"]
-        ) as page:
-            assert b"Spark Jobs" in page.read()
+        # Spark's master sets this rule a moment after it registers.
+        wait_until(lambda: "ssh -D" in visit(status["tracking_url"], "127.0.0.2"))
+        assert "Spark Jobs" in visit(status["tracking_url"], "127.0.0.1")
 
         first, _ = executor()
         cluster.kill(daemons.MANAGER)

@@ -47,6 +47,8 @@ fn both_ports_are_on_loopback_and_refuse_strangers() {
     }
     let fetch = "GET /mapOutput?job=job_1_0001&reduce=0&map=m HTTP/1.1\r\nUrlHash: AAAA\r\n\r\n";
     assert!(answer(ports[1], fetch.as_bytes()).starts_with("HTTP/1.1 401"));
+    let page = answer(ports[0], b"GET /jobs/ HTTP/1.1\r\n\r\n");
+    assert!(page.starts_with("HTTP/1.1 404") && page.contains("ssh -D"), "{page}");
 }
 
 #[test]
@@ -60,6 +62,8 @@ fn a_home_keeps_its_token_private_and_apart_from_what_spark_ships() {
     let client: toml::Table = sandbox.read("../cluster/client.toml").parse().unwrap();
     let signature = client["token"].as_str().unwrap().split_once('.').unwrap().1;
     assert!(!String::from_utf8_lossy(&std::fs::read(token).unwrap()).contains(signature));
+    let mut shell = sandbox.program("sh", &["-c", ". home/env.sh; echo $SPARK_LOCAL_IP"]);
+    assert_eq!(shell.output().unwrap().stdout, b"127.0.0.1\n");
 
     sandbox.run(&["hadoop-home", "other", "--classpath", "none/*"]).exits(2).says("--classpath");
     sandbox.stop_cluster();

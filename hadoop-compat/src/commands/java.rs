@@ -44,5 +44,5 @@ pub fn run_jar(classpath: &str, words: &[String]) -> Stop {
         command.env(TOKEN_VARIABLE, Path::new(&home).join(TOKEN_FILE));
     }
     let cause = command.exec();
-    Stop::refused(format!("cannot run {}: {cause}; install Java 17, or set JAVA_HOME", java.display()))
+    Stop::refused(format!("cannot run {}: {cause}; install Java, or set JAVA_HOME", java.display()))
 }

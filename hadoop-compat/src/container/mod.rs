@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs;
 use std::io::{self, ErrorKind};
+use std::net::IpAddr;
 use std::os::unix::fs::symlink;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
@@ -33,6 +34,8 @@ pub(crate) const PLAN_SECRET: &str = "hadoop-plan";
 /// In the working folder, for all that is not the application's.
 pub(crate) const OWN_FOLDER: &str = ".hadoop";
 pub(crate) const SHUFFLE_SERVICE: &str = "mapreduce_shuffle";
+/// Without it, Spark passes over loopback and serves the network, with no authentication.
+pub(crate) const SPARK_ADDRESS: &str = "SPARK_LOCAL_IP";
 /// The status that shells give to a program that they cannot run.
 const CANNOT_RUN: u8 = 126;
 const HOMES: [&str; 5] =
@@ -140,6 +143,10 @@ fn defaults(site: &Site) -> Variables {
         defaults.extend(HOMES.map(|name| (name.into(), (&site.home).into())));
         defaults.insert("HADOOP_CONF_DIR".into(), Path::new(&site.home).join(CONFIGURATION).into());
     }
+    let is_loopback =
+        |host: &String| host == "localhost" || host.parse().is_ok_and(|it: IpAddr| it.is_loopback());
+    let on_loopback = variable(container_env::HOST).ok().filter(is_loopback);
+    defaults.extend(on_loopback.map(|host| (SPARK_ADDRESS.into(), host.into())));
     defaults.extend(java_home(&site.java_home).map(|home| ("JAVA_HOME".into(), home.into())));
     defaults
 }

@@ -35,6 +35,12 @@ const NO_TOKEN: &str = "ryarn trusts no claimed user name, and this client has n
     `ryarn hadoop-home DIR` and `. DIR/env.sh`, which sets HADOOP_TOKEN_FILE_LOCATION and HADOOP_CONF_DIR. \
     A container is never given its user's token.";
 const FOREIGN_TOKEN: &str = "the token was not issued by this cluster; run `ryarn hadoop-home DIR` again";
+/// For a browser that a master has sent to the proxy which it takes this port for.
+const NO_PAGES: &str = "HTTP/1.1 404 Not Found\r\nContent-Type: text/plain\r\nConnection: close\r\n\r\n\
+    This is the ResourceManager's port for Hadoop's RPC. It has no pages, and ryarn never serves an application's.\n\n\
+    Spark and MapReduce show theirs only to a browser whose requests come from this machine, and send others here.\n\
+    To see them, run `ssh -D 1080 THIS_MACHINE`, give your browser the SOCKS proxy localhost:1080, and follow the \
+    link again.\n";
 
 /// The protocols of one daemon.
 pub trait Service: Send + Sync + 'static {
@@ -89,7 +95,8 @@ pub fn listen<Serving: Future + Send + 'static>(
 /// Why a connection ends.
 enum End {
     Gone,
-    Refused(Fault),
+    /// With the last words.
+    Refused(Vec<u8>),
 }
 
 impl From<io::Error> for End {
@@ -104,8 +111,8 @@ impl From<Malformed> for End {
     }
 }
 
-fn refusal(code: Code, class: &'static str, message: impl Into<String>) -> End {
-    End::Refused(Fault { code, class, message: message.into() })
+fn refusal(code: Code, class: &str, message: impl AsRef<str>) -> End {
+    End::Refused(frame::failure(None, code, class, message.as_ref()))
 }
 
 struct Connection(BufReader<TcpStream>);
@@ -114,8 +121,8 @@ struct Connection(BufReader<TcpStream>);
 pub async fn converse(service: Arc<impl Service>, stream: TcpStream, stranger: Stranger) {
     let (mut connection, mut stranger) = (Connection(BufReader::new(stream)), Some(stranger));
     let Err(end) = connection.serve(&*service, &mut stranger).await;
-    if let End::Refused(fault) = end {
-        let _ = timeout(REFUSAL_PATIENCE, connection.refuse(fault)).await;
+    if let End::Refused(words) = end {
+        let _ = timeout(REFUSAL_PATIENCE, connection.refuse(&words)).await;
     }
 }
 
@@ -150,6 +157,9 @@ impl Connection {
         let foreign = || refusal(Code::Unauthorized, INVALID_TOKEN, FOREIGN_TOKEN);
         let mut preamble = Preamble::default();
         self.0.read_exact(&mut preamble).await?;
+        if preamble.starts_with(b"GET ") {
+            return Err(End::Refused(NO_PAGES.into()));
+        }
         if !frame::wants_sasl(&preamble)? {
             return Err(no_token());
         }
@@ -186,8 +196,8 @@ impl Connection {
     }
 
     /// Closing with bytes unread would reset the connection, and the caller might never see why.
-    async fn refuse(&mut self, Fault { code, class, message }: Fault) -> io::Result<u64> {
-        self.0.write_all(&frame::failure(None, code, class, &message)).await?;
+    async fn refuse(&mut self, words: &[u8]) -> io::Result<u64> {
+        self.0.write_all(words).await?;
         self.0.shutdown().await?;
         tokio::io::copy(&mut self.0, &mut tokio::io::sink()).await
     }

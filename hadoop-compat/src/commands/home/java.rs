@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::Write;
-use std::net::ToSocketAddrs;
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -18,6 +18,8 @@ use crate::rpc::tokens;
 /// Outside the configuration's folder, all of which Spark sends to its containers.
 pub const TOKEN_FILE: &str = "etc/ryarn/hadoop.token";
 pub const TOKEN_VARIABLE: &str = "HADOOP_TOKEN_FILE_LOCATION";
+/// Written for a cluster on loopback, and read by `env.sh`.
+pub const LOOPBACK_FILE: &str = "etc/ryarn/loopback.sh";
 pub const CLASSPATH_KEY: &str = "yarn.application.classpath";
 /// Java's DIGEST-MD5 sends at most 4,096 bytes, with the identifier in base64 among them.
 const MAX_IDENTIFIER_BYTES: usize = 2700;
@@ -55,6 +57,10 @@ impl Access {
             .ok_or("the ResourceManager's .toml file has no `hadoop_listen`".into())
     }
 
+    pub fn is_on_loopback(&self) -> bool {
+        self.addresses.iter().all(|it| it.parse::<SocketAddr>().is_ok_and(|it| it.ip().is_loopback()))
+    }
+
     /// The properties by which Java finds the leader.
     fn whereabouts(&self) -> Properties {
         let at = |suffix: &str, address: &str| {
@@ -76,6 +82,8 @@ impl Access {
 
     pub fn yarn_site(&self) -> Properties {
         let properties = [
+            // Masters show their pages only to this host, and send other browsers here, to be told so.
+            ("yarn.web-proxy.address", &*self.addresses[0]),
             // An included site may have it.
             ("yarn.timeline-service.enabled", "false"),
             // By default, a restart of a daemon would hold its callers up for 30 s or 10 s.

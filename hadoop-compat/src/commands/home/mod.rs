@@ -11,9 +11,10 @@ use anyhow::{Context, Result, bail, ensure};
 use ryarn_client::{Cluster, note};
 use ryarn_storage::{Storage, failed_to, read_configuration};
 
-use self::java::{Access, CLASSPATH_KEY, Properties, TOKEN_FILE, TOKEN_VARIABLE};
+use self::java::{Access, CLASSPATH_KEY, LOOPBACK_FILE, Properties, TOKEN_FILE, TOKEN_VARIABLE};
 use super::{PROGRAMS, SUBCOMMAND};
 use crate::HADOOP_VERSION;
+use crate::container::SPARK_ADDRESS;
 
 pub(crate) const CONFIGURATION: &str = "etc/hadoop";
 const CORE_SITE: &str = "core-site.xml";
@@ -82,6 +83,13 @@ pub fn write(options: &Options, cluster: Option<Cluster>) -> Result<()> {
         mapred_site.push(("mapreduce.application.classpath".into(), classpath));
         let (path, text) = (configuration.join("log4j.properties"), java::LOGGING.into());
         files.push(File { path, text, mode: 0o644, may_differ: true });
+    }
+    if access.as_ref().is_ok_and(Access::is_on_loopback) {
+        let text = format!(
+            "# The cluster is on loopback, so Spark's own servers stay there too.\n\
+             export {SPARK_ADDRESS}=\"${{{SPARK_ADDRESS}:-127.0.0.1}}\"\n"
+        );
+        files.push(File { path: Path::new(&home).join(LOOPBACK_FILE), text, mode: 0o644, may_differ: true });
     }
     // A file must be as ryarn would write it if an option has a say in it.
     for (name, properties, may_differ) in [
@@ -189,6 +197,7 @@ exec "$ryarn" {SUBCOMMAND} {program} "$@"
 export HADOOP_HOME={quoted_home}
 export HADOOP_CONF_DIR="$HADOOP_HOME/{CONFIGURATION}"
 if [ -e "$HADOOP_HOME/{TOKEN_FILE}" ]; then export {TOKEN_VARIABLE}="$HADOOP_HOME/{TOKEN_FILE}"; fi
+if [ -e "$HADOOP_HOME/{LOOPBACK_FILE}" ]; then . "$HADOOP_HOME/{LOOPBACK_FILE}"; fi
 # Tools look there first.
 unset HADOOP_PREFIX
 case "$PATH:" in "$HADOOP_HOME/bin:"*) ;; *) export PATH="$HADOOP_HOME/bin${{PATH:+:$PATH}}" ;; esac
