@@ -76,7 +76,8 @@ def test_a_java_application_runs_containers_with_their_files(ryarn, tmp_path):
     with zipfile.ZipFile(tmp_path / "packed.zip", "w") as archive:
         archive.writestr("inner", " an archive\n")
     # The master is given all of the client's tokens, and passes on all of its own.
-    command = r"(cat one two/inner; echo \$SPARK_LOCAL_IP; grep -ao '[A-Z_]*_TOKEN' \$HADOOP_TOKEN_FILE_LOCATION)"
+    tokens = r"grep -ao '[A-Z_]*_TOKEN' \$HADOOP_TOKEN_FILE_LOCATION"
+    command = rf"(cat one two/inner; echo \$SPARK_LOCAL_IP; {tokens})"
     with daemons.start(ryarn, tmp_path / "cluster", 2) as cluster:
         submitter = applications.through_home(cluster.client, tmp_path)
         files = f"one={tmp_path}/plain", f"two={tmp_path}/packed.zip"
