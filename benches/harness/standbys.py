@@ -35,6 +35,7 @@ class Standbys:
         self._logs: list[tuple[int, Path]] = []
         ryarn.command("init", home / "0", "--nodes", str(nodes))
         shutil.copytree(home / "0", home / "1")
+        configure(self.config(1), {"web_listen": "127.0.0.1:0"})
 
     def config(self, manager: int) -> Path:
         return self.home / f"{manager}/resourcemanager.toml"

@@ -14,8 +14,8 @@ const STDERR: u8 = 2;
 /// Makes the folder. The usual files, and those that the command redirects to, lead to this process's outputs.
 pub fn prepare(folder: &Path, command: &str) -> io::Result<()> {
     fs::create_dir_all(folder)?;
-    let mut streams = BTreeMap::from([("stdout", STDOUT), ("stderr", STDERR), ("syslog", STDERR)]);
-    streams.extend(redirections(command));
+    let mut streams = BTreeMap::from_iter(redirections(command));
+    streams.extend([("stdout", STDOUT), ("stderr", STDERR), ("syslog", STDERR)]);
     let own = std::process::id();
     streams
         .into_iter()
