@@ -66,6 +66,8 @@ public class Cluster {
           client.set("fs.defaultFS", "hdfs://127.0.0.1:" + cluster.getNameNodePort(active));
           // A cached client would ignore the -D options.
           client.setBoolean("fs.hdfs.impl.disable.cache", true);
+          // A kept connection might be to a NameNode that has since been restarted.
+          client.setInt("ipc.client.connection.maxidletime", 0);
           System.setOut(new PrintStream(output, true, StandardCharsets.UTF_8));
           status = ToolRunner.run(client, new FsShell(), words);
           System.setOut(System.err);

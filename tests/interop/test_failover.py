@@ -217,7 +217,8 @@ def test_uploads_in_a_remote_file_area_outlast_the_leader(pair, store):
 @full
 def test_state_moves_to_etcd_and_back_and_history_is_compacted(pair, etcd):
     on_etcd = standbys.read(pair.config(0))
-    on_sled = {key: None for key in on_etcd if key.startswith(("etcd", "resourcemanagers"))}
+    for_standbys = "etcd", "resourcemanagers", "hadoop_addresses"
+    on_sled = {key: None for key in on_etcd if key.startswith(for_standbys)}
     configure(pair.config(0), on_sled)
     pair.start_manager(0)
     # More records than a transaction or a page holds, and more bytes than a request.
