@@ -6,11 +6,11 @@ It runs the installed units' own `ExecStart` lines, and keeps to `Type=notify` a
 
 import os
 import re
-import select
 import signal
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 UNITS = Path("/lib/systemd/system")
@@ -47,10 +47,12 @@ def stop(unit: str) -> bool:
     pid_file = RUN / f"{unit}.pid"
     if not pid_file.exists():
         return False
-    daemon = os.pidfd_open(int(pid_file.read_text()))
-    signal.pidfd_send_signal(daemon, signal.SIGTERM)
-    if not select.select([daemon], [], [], PATIENCE_SECONDS)[0]:
-        sys.exit(f"{unit} does not stop")
+    daemon, deadline = pid_file.read_text(), time.monotonic() + PATIENCE_SECONDS
+    os.kill(int(daemon), signal.SIGTERM)
+    while Path("/proc", daemon).exists():
+        if time.monotonic() > deadline:
+            sys.exit(f"{unit} does not stop")
+        time.sleep(0.01)
     pid_file.unlink()
     return True
 

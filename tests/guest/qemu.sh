@@ -21,9 +21,9 @@ prepare_guest() {
   cp "$guest_tools/checks.sh" root/
 }
 
-# Gives the guest the shared libraries of these programs.
+# Gives the guest the shared libraries of these programs, and the loader's list of where they are.
 add_libraries() {
-  ldd "$@" | grep -oE '\s/[^ ]+' | sort -u | xargs cp -L --parents -t root
+  ldd "$@" | grep -oE '\s/[^ ]+' | sort -u | xargs cp -L --parents -t root /etc/ld.so.cache
 }
 
 # Takes the kernel's arguments, then qemu's. The file `disk` is the guest's disk. It must print "all passed".

@@ -1,15 +1,14 @@
 """What one slow attempt costs, and what speculation wastes when there is none."""
 
-import os
 import sys
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from io import FileIO
 from pathlib import Path
-from signal import SIGCONT, SIGSTOP, pidfd_send_signal
+
+import psutil
 
 from harness import corpora, lines, outputs, report
 from harness.cache import scratch
@@ -125,13 +124,14 @@ def _slowing(client: Ryarn, nth: int, seconds: float) -> Iterator[None]:
             if job_ended.wait(BURST_SECONDS):
                 return
         deadline = time.monotonic() + seconds
-        with suppress(ProcessLookupError), _worker_in(applications) as worker:
+        with suppress(ProcessLookupError, psutil.NoSuchProcess):
+            worker = _worker_in(applications)
             began.set()
             while (resumed := time.monotonic()) < deadline and not job_ended.is_set():
                 time.sleep(BURST_SECONDS)
-                pidfd_send_signal(worker.fileno(), SIGSTOP)
+                worker.suspend()
                 job_ended.wait((time.monotonic() - resumed) * (SLOWDOWN - 1))
-                pidfd_send_signal(worker.fileno(), SIGCONT)
+                worker.resume()
 
     thread = threading.Thread(target=slow_down)
     thread.start()
@@ -144,11 +144,11 @@ def _slowing(client: Ryarn, nth: int, seconds: float) -> Iterator[None]:
         raise Failure(f"the first node did not run {nth} maps, so none was slowed")
 
 
-def _worker_in(folder: Path) -> FileIO:
+def _worker_in(folder: Path) -> psutil.Process:
     """A handle, because the worker may be killed and its pid given to another process."""
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
             is_ours = (process / "cwd").readlink().is_relative_to(folder)
             if is_ours and b"mr-worker" in (process / "cmdline").read_bytes():
-                return FileIO(os.pidfd_open(int(process.name)))
+                return psutil.Process(int(process.name))
     raise ProcessLookupError

@@ -116,7 +116,7 @@ def _certify(home: Path) -> None:
         files = "-keyout", f"{name}.key", "-out", f"{name}.crt"
         process.run(["openssl", "req", "-x509", *key, *files, f"-subj=/CN={name}", *more], cwd=home)
 
-    issue("ca")
+    issue("ca", "-addext=keyUsage=keyCertSign")
     leaf = "-CA=ca.crt", "-CAkey=ca.key", "-addext=basicConstraints=CA:FALSE"
     issue("server", *leaf, "-addext=subjectAltName=IP:127.0.0.1")
     issue("client", *leaf)
