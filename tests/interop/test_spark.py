@@ -55,7 +55,9 @@ def ended(cluster):
 
 def test_spark_in_client_mode(ryarn, tmp_path):
     with daemons.start(ryarn, tmp_path / "cluster", 1) as cluster:
-        finished = query(submitter_for(cluster, tmp_path), JARS_IN_PLACE)
+        # The driver's Python is not the one on the node's `PATH`.
+        settings = JARS_IN_PLACE | {"spark.pyspark.python": None}
+        finished = query(submitter_for(cluster, tmp_path), settings)
         assert json.loads(finished.stdout) == ANSWER
         application = ended(cluster)
         assert (application["type"], application["final_status"]) == ("SPARK", "SUCCEEDED")

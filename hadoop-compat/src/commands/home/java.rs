@@ -13,6 +13,7 @@ use ryarn_proto::channel;
 use ryarn_storage::{Storage, failed_to, read_configuration};
 
 use super::{CONFIGURATION, make_parent};
+use crate::container::SPARK_ADDRESS;
 use crate::rpc::tokens;
 
 /// Outside the configuration's folder, all of which Spark sends to its containers.
@@ -31,6 +32,18 @@ log4j.appender.console.target=System.err
 log4j.appender.console.layout=org.apache.log4j.PatternLayout
 log4j.appender.console.layout.ConversionPattern=%d{ISO8601} %p %c{2}: %m%n
 ";
+
+pub fn loopback_script() -> String {
+    format!(
+        r#"# The cluster is on loopback, so Spark's own servers stay there too.
+export {SPARK_ADDRESS}="${{{SPARK_ADDRESS}:-127.0.0.1}}"
+# Its executors run on this machine, and need the same Python as their driver.
+if [ -z "${{PYSPARK_PYTHON-}}" ] && command -v python3 >/dev/null; then
+    export PYSPARK_PYTHON="$(python3 -I -c 'import sys; print(sys.executable)')"
+fi
+"#
+    )
+}
 
 pub type Properties = Vec<(String, String)>;
 

@@ -14,7 +14,6 @@ use ryarn_storage::{Storage, failed_to, read_configuration};
 use self::java::{Access, CLASSPATH_KEY, LOOPBACK_FILE, Properties, TOKEN_FILE, TOKEN_VARIABLE};
 use super::{PROGRAMS, SUBCOMMAND};
 use crate::HADOOP_VERSION;
-use crate::container::SPARK_ADDRESS;
 
 pub(crate) const CONFIGURATION: &str = "etc/hadoop";
 const CORE_SITE: &str = "core-site.xml";
@@ -85,10 +84,7 @@ pub fn write(options: &Options, cluster: Option<Cluster>) -> Result<()> {
         files.push(File { path, text, mode: 0o644, may_differ: true });
     }
     if access.as_ref().is_ok_and(Access::is_on_loopback) {
-        let text = format!(
-            "# The cluster is on loopback, so Spark's own servers stay there too.\n\
-             export {SPARK_ADDRESS}=\"${{{SPARK_ADDRESS}:-127.0.0.1}}\"\n"
-        );
+        let text = java::loopback_script();
         files.push(File { path: Path::new(&home).join(LOOPBACK_FILE), text, mode: 0o644, may_differ: true });
     }
     // A file must be as ryarn would write it if an option has a say in it.
