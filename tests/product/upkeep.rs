@@ -219,3 +219,15 @@ fn the_daemons_log_json_that_names_applications_and_containers() {
     assert_eq!(failure["application"], accepted["application"]);
     assert!(failure["container"].as_str().unwrap().starts_with("container_"), "{failure}");
 }
+
+#[test]
+fn an_idle_node_keeps_no_file_of_an_application_open() {
+    let sandbox = Sandbox::with_cluster(1);
+    sandbox.run(&["run", "--", "true"]).succeeds();
+    let applications = sandbox.path("../cluster/state/node-1/apps").canonicalize().unwrap();
+    let entries = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten().map(|it| it.path());
+    wait_until("its files to be closed", || {
+        let mut open = entries("/proc".into()).flat_map(|process| entries(process.join("fd")));
+        !open.any(|link| link.read_link().is_ok_and(|file| file.starts_with(&applications)))
+    });
+}

@@ -27,6 +27,8 @@ use crate::logs::STREAMS;
 const TERMINATION_GRACE: Duration = Duration::from_secs(1);
 /// The daemon hears of new output at once, but no more often than this.
 const OUTPUT_NEWS_INTERVAL: Duration = Duration::from_millis(50);
+/// An idle supervisor then closes its last application's files, which may have been removed.
+const FIXTURES_KEPT: Duration = Duration::from_secs(1);
 const OUTPUT_BUFFER_BYTES: usize = 64 << 10;
 /// Enough reads to empty the largest pipe, in case a process outside the container holds it and writes on.
 const FINAL_READS: usize = 16;
@@ -76,9 +78,13 @@ impl<'a> Supervisor<'a> {
                 Some(Order { run: Some(run), .. }) => return Ok(run),
                 Some(_) => {} // A stop that crossed the last container's exit.
                 None => {
+                    let deadline = self.fixtures.is_some().then(|| Instant::now() + FIXTURES_KEPT);
                     // A plain read would also be woken when the keeper takes the last news.
-                    wait_for_input([self.keeper.socket.as_fd()], None)?;
-                    self.keeper.read()?;
+                    if wait_for_input([self.keeper.socket.as_fd()], deadline)?[0] {
+                        self.keeper.read()?;
+                    } else {
+                        self.fixtures = None;
+                    }
                 }
             }
         }
