@@ -114,7 +114,9 @@ def summarize(outcomes: list[Outcome]) -> bool:
 
 
 def release_build() -> Path:
-    build = ["cargo", "build", "--locked", "--release", "--bin=ryarn", "--message-format=json"]
+    # With the workspace's features, so that it shares the benchmarks' build.
+    build = ["cargo", "build", "--locked", "--release", "--workspace", "--bin=ryarn"]
+    build += ["--message-format=json"]
     messages = subprocess.run(build, cwd=HERE, stdout=subprocess.PIPE, check=True).stdout
     return Path(
         next(filter(None, (json.loads(m).get("executable") for m in messages.splitlines())))
