@@ -119,3 +119,20 @@ fn walk(top: &Location, file: LaunchFile) -> anyhow::Result<Vec<(String, Stored)
     }
     Ok(files)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn a_file_is_refused_if_its_time_is_not_the_one_named() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        file.as_file().set_modified(SystemTime::UNIX_EPOCH + Duration::from_millis(5_250)).unwrap();
+        let place = Location::local(file.path()).unwrap();
+        let is_taken =
+            |modified_at| walk(&place, LaunchFile { modified_at, ..LaunchFile::default() }).is_ok();
+        assert_eq!([0, 5_250, 5_000, 5_251, 4_000].map(is_taken), [true, true, true, false, false]);
+    }
+}
