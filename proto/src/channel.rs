@@ -39,6 +39,11 @@ pub fn node_name(node: &str) -> String {
     format!("{node}.node.ryarn")
 }
 
+/// Whether a host's name or bare address means this machine alone.
+pub fn is_loopback(host: &str) -> bool {
+    host == "localhost" || host.parse().is_ok_and(|it: std::net::IpAddr| it.is_loopback())
+}
+
 /// Joins a host and a port, bracketing an IPv6 address.
 pub fn host_port(host: &str, port: u32) -> String {
     if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }

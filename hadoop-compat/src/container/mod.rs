@@ -8,7 +8,6 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs;
 use std::io::{self, ErrorKind};
-use std::net::IpAddr;
 use std::os::unix::fs::symlink;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
@@ -21,7 +20,7 @@ use prost::Message;
 use ryarn_hadoop_wire::credentials::Credentials;
 use ryarn_hadoop_wire::{ContainerPlan, Pair, Site};
 use ryarn_proto::config::{self, ClientConfig};
-use ryarn_proto::{ContainerId, container_env};
+use ryarn_proto::{ContainerId, channel, container_env};
 use ryarn_storage::failed_to;
 
 pub(crate) use self::script::OPEN_MODULES;
@@ -143,9 +142,7 @@ fn defaults(site: &Site) -> Variables {
         defaults.extend(HOMES.map(|name| (name.into(), (&site.home).into())));
         defaults.insert("HADOOP_CONF_DIR".into(), Path::new(&site.home).join(CONFIGURATION).into());
     }
-    let is_loopback =
-        |host: &String| host == "localhost" || host.parse().is_ok_and(|it: IpAddr| it.is_loopback());
-    let on_loopback = variable(container_env::HOST).ok().filter(is_loopback);
+    let on_loopback = variable(container_env::HOST).ok().filter(|host| channel::is_loopback(host));
     defaults.extend(on_loopback.map(|host| (SPARK_ADDRESS.into(), host.into())));
     defaults.extend(java_home(&site.java_home).map(|home| ("JAVA_HOME".into(), home.into())));
     defaults

@@ -53,7 +53,7 @@ struct Supervisor<'a> {
 
 impl<'a> Supervisor<'a> {
     fn new(layout: &'a Layout, keeper: Peer) -> io::Result<Self> {
-        // Its containers have this session, one at a time. One for each would cost a scheduling group too.
+        // Its containers take turns in one `setsid` group. One for each would cost a scheduling group too.
         setsid()?;
         prctl::set_child_subreaper(true)?;
         prctl::set_name(c"ryarn-container")?;

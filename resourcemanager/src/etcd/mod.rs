@@ -8,7 +8,6 @@ mod messages;
 mod office;
 
 use std::fmt;
-use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -79,12 +78,11 @@ impl Member {
     fn new(url: &str, tls: Option<&ClientTlsConfig>) -> anyhow::Result<Self> {
         let endpoint = Endpoint::from_shared(url.to_owned()).context("it is not a URL")?;
         let host = endpoint.uri().host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
-        let is_loopback = host == "localhost" || host.parse().is_ok_and(|it: IpAddr| it.is_loopback());
         let endpoint = match (endpoint.uri().scheme_str(), tls) {
             (Some("https"), Some(tls)) => (endpoint.tls_config(tls.clone().domain_name(host)))
                 .context("the files that the `etcd_` keys name are not certificates and a key, in PEM")?,
             (Some("https"), None) => bail!("add `etcd_ca_certificate`, the authority that certified etcd"),
-            (Some("http"), _) if is_loopback => endpoint,
+            (Some("http"), _) if ryarn_proto::channel::is_loopback(&host) => endpoint,
             (Some("http"), _) => {
                 bail!("the store holds secrets, so an etcd on another machine needs https://")
             }

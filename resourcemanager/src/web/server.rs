@@ -1,6 +1,5 @@
 //! Listening: plain HTTP on loopback, and TLS anywhere else, because every request carries a token.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -119,7 +118,8 @@ fn host_of(address: &str) -> String {
 }
 
 fn is_loopback(host: &str) -> bool {
-    host == "localhost" || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
+    // Brackets stand only around an IPv6 address.
+    ryarn_proto::channel::is_loopback(if host.contains(':') { host.trim_matches(['[', ']']) } else { host })
 }
 
 /// Refuses a site that points its own name at loopback. Any port will do, as a tunnel may change it.
