@@ -14,6 +14,7 @@ mod jobs;
 mod logs;
 mod node;
 mod queues;
+mod readme;
 mod restarts;
 mod run;
 mod setup;
