@@ -16,7 +16,8 @@ impl Location {
         self.local_path().map_or(Ok(()), |path| sync_folder(&path))
     }
 
-    /// [`publish_folder`], for local files and HDFS.
+    /// Renames this local or HDFS folder, whose content is synced, to `target`. It makes missing parents, and
+    /// never replaces data.
     pub fn publish_as(&self, target: &Self) -> io::Result<()> {
         if let Some((staged, target)) = self.local_path().zip(target.local_path()) {
             return publish_folder(&staged, &target);
@@ -47,11 +48,9 @@ pub fn sync_folder(folder: &Path) -> io::Result<()> {
     File::open(folder).and_then(|folder| folder.sync_all()).map_err(failed_to("sync", folder))
 }
 
-/// Renames the folder `staged`, whose content is synced, to `target`, making missing parents.
-///
 /// A plain rename of a folder can replace nothing but an empty folder, so it is safe without
 /// `RENAME_NOREPLACE`, which NFS lacks.
-pub fn publish_folder(staged: &Path, target: &Path) -> io::Result<()> {
+fn publish_folder(staged: &Path, target: &Path) -> io::Result<()> {
     let identity = |path| fs::symlink_metadata(path).map(|metadata| (metadata.dev(), metadata.ino()));
     let ours = identity(staged).map_err(failed_to("read", staged))?;
     let missing_parents = target.ancestors().skip(1).take_while(|parent| !parent.exists()).count();

@@ -1,6 +1,9 @@
 //! What a store says of a file.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::ops::Range;
+use std::thread::LocalKey;
 use std::time::SystemTime;
 
 use nix::unistd::{Group, User, geteuid};
@@ -73,16 +76,30 @@ impl Status {
                 let user = user_name(geteuid().as_raw());
                 (user.clone(), user)
             }
-            Ownership::Ids { user, group } => (
-                user_name(user),
-                Group::from_gid(group.into()).ok().flatten().map_or(group.to_string(), |group| group.name),
-            ),
+            Ownership::Ids { user, group } => (user_name(user), group_name(group)),
         }
     }
 }
 
+type Names = RefCell<BTreeMap<u32, String>>;
+
+thread_local! {
+    static USERS: Names = Names::default();
+    static GROUPS: Names = Names::default();
+}
+
 pub(crate) fn user_name(id: u32) -> String {
-    User::from_uid(id.into()).ok().flatten().map_or(id.to_string(), |user| user.name)
+    remembered(&USERS, id, || Some(User::from_uid(id.into()).ok()??.name))
+}
+
+fn group_name(id: u32) -> String {
+    remembered(&GROUPS, id, || Some(Group::from_gid(id.into()).ok()??.name))
+}
+
+/// A look-up reads `/etc/passwd` or asks a server, and a listing meets the same few ids again and again.
+fn remembered(names: &'static LocalKey<Names>, id: u32, look_up: impl FnOnce() -> Option<String>) -> String {
+    let name_or_number = || look_up().unwrap_or_else(|| id.to_string());
+    names.with_borrow_mut(|names| names.entry(id).or_insert_with(name_or_number).clone())
 }
 
 /// A stretch of a file, and the machines that hold it.

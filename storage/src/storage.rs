@@ -19,7 +19,10 @@ use crate::{Location, failed_to, invalid, s3};
 
 /// The name of the launch secret that holds [`Storage::secret`].
 pub const SECRET: &str = "storage";
-const DEFAULT_FS: &str = "fs.defaultFS";
+/// The setting that says what `hdfs:///` stands for.
+pub const DEFAULT_FS: &str = "fs.defaultFS";
+/// For [`Storage::from_environment`], where there is no `-D`.
+pub const NO_SETTINGS: [(&str, &str); 0] = [];
 const OLDER_DEFAULT_FS: &str = "fs.default.name";
 const USER: &str = "user.name";
 /// The client has reached the store, so a container waits for it to come back.

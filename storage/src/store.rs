@@ -1,6 +1,7 @@
 //! What each kind of store provides.
 
 use std::ffi::OsStr;
+use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
 use std::ops::Range;
 use std::path::PathBuf;
@@ -30,6 +31,11 @@ pub trait Source: Read + Send {
 pub trait Sink: Write + Send {
     /// Writes the rest, makes the file durable, and returns its length.
     fn finish(self: Box<Self>) -> io::Result<u64>;
+
+    /// The local file that this writes to, if nothing is buffered on the way.
+    fn plain_file(&mut self) -> Option<&mut File> {
+        None
+    }
 }
 
 /// Whether the error of a stream that wraps a [`Reader`] came from the store, so that another try may work,

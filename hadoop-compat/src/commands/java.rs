@@ -4,11 +4,11 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use ryarn_storage::{Storage, expand, read_configuration};
+use ryarn_storage::{NO_SETTINGS, Storage, expand, read_configuration};
 
-use super::home::java::{CLASSPATH_KEY, TOKEN_FILE, TOKEN_VARIABLE};
+use super::home::java::{CLASSPATH_KEY, TOKEN_FILE};
 use super::output::Stop;
-use crate::container::OPEN_MODULES;
+use crate::container::{OPEN_MODULES, TOKEN_VARIABLE};
 
 pub const HOW_TO_CONFIGURE: &str =
     "Hadoop's own jars are not configured: name them with `ryarn hadoop-home DIR --classpath 'JARS/*'`";
@@ -19,10 +19,9 @@ fn variable(name: &str) -> Option<String> {
 
 /// The configuration's folder, Hadoop's jars and the user's own, unless the jars are not configured.
 pub fn classpath() -> Result<Option<String>, Stop> {
-    let folder = Storage::from_environment(None::<(&str, &str)>).site_folder();
+    let folder = Storage::from_environment(NO_SETTINGS).site_folder();
     let Some(folder) = folder.filter(|folder| folder.join("yarn-site.xml").exists()) else { return Ok(None) };
-    let keys = read_configuration(&folder.join("yarn-site.xml"))
-        .map_err(|cause| Stop::refused(cause.to_string()))?;
+    let keys = read_configuration(&folder.join("yarn-site.xml")).map_err(Stop::refused)?;
     let Some(listed) = keys.get(CLASSPATH_KEY).filter(|listed| !listed.trim().is_empty()) else {
         return Ok(None);
     };

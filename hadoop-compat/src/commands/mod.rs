@@ -3,7 +3,6 @@
 mod fs;
 pub mod home;
 mod java;
-mod job_view;
 mod log;
 mod output;
 mod streaming;
@@ -42,16 +41,20 @@ pub enum Answer {
 
 /// Runs one of Hadoop's programs, whose name is the first argument. `cluster` is the configured one.
 pub fn run(arguments: &[OsString], cluster: Result<Cluster, Error>) -> Answer {
-    let mut out = Stdout::new();
-    let text = |word: &OsString| {
-        word.clone().into_string().map_err(|word| Stop::refused(format!("{word:?} is not UTF-8")))
-    };
-    let words = arguments.iter().map(text).collect::<Result<Vec<_>, _>>();
-    let answer = words.and_then(|words| dispatch(&words, cluster, &mut out));
-    out.finish().and(answer).unwrap_or_else(|stop| {
+    answer(arguments, cluster).unwrap_or_else(|stop| {
         note(&stop.message);
         Answer::Exit(stop.status.into())
     })
+}
+
+fn answer(arguments: &[OsString], cluster: Result<Cluster, Error>) -> Result<Answer, Stop> {
+    let text = |word: &OsString| {
+        word.clone().into_string().map_err(|word| Stop::refused(format!("{word:?} is not UTF-8")))
+    };
+    let words = arguments.iter().map(text).collect::<Result<Vec<_>, _>>()?;
+    let mut out = Stdout::open()?;
+    let answer = dispatch(&words, cluster, &mut out);
+    out.finish().and(answer)
 }
 
 fn dispatch(words: &[String], cluster: Result<Cluster, Error>, out: &mut Stdout) -> Result<Answer, Stop> {

@@ -9,9 +9,9 @@ use ryarn_mapreduce::streaming::{self, Event};
 use ryarn_proto::{Application, FinalStatus};
 
 use super::java;
-use super::job_view::job_id;
 use super::log::{self, quoted};
 use super::output::Stop;
+use crate::vocabulary::job_id;
 
 const JOB: &str = "mapreduce.Job";
 const STREAM_JOB: &str = "streaming.StreamJob";

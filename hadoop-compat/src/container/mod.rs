@@ -35,6 +35,7 @@ pub(crate) const OWN_FOLDER: &str = ".hadoop";
 pub(crate) const SHUFFLE_SERVICE: &str = "mapreduce_shuffle";
 /// Without it, Spark passes over loopback and serves the network, with no authentication.
 pub(crate) const SPARK_ADDRESS: &str = "SPARK_LOCAL_IP";
+pub(crate) const TOKEN_VARIABLE: &str = "HADOOP_TOKEN_FILE_LOCATION";
 /// The status that shells give to a program that they cannot run.
 const CANNOT_RUN: u8 = 126;
 const HOMES: [&str; 5] =
@@ -63,7 +64,7 @@ fn run() -> Result<ExitCode> {
 
     let mut facts = facts(&plan)?;
     facts.insert("LOG_DIRS".into(), log_folder.clone().into());
-    facts.insert("HADOOP_TOKEN_FILE_LOCATION".into(), write_tokens(&plan, &secrets)?.into());
+    facts.insert(TOKEN_VARIABLE.into(), write_tokens(&plan, &secrets)?.into());
     let own = plan.launch.environment.iter().filter(|pair| !facts.contains_key(&pair.key));
     let text = script::write(own, &command, &log_folder.to_string_lossy());
     // Among the secrets, since an environment may hold some.

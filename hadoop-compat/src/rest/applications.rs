@@ -8,29 +8,14 @@ use axum::extract::{Path, RawQuery, State};
 use axum::http::StatusCode;
 use axum::http::header::LOCATION;
 use axum::response::IntoResponse;
-use ryarn_proto::channel::host_port;
-use ryarn_proto::{Application, ApplicationState, FinalStatus, MasterRun, MoveRequest, NodeAddress};
+use ryarn_proto::{Application, ApplicationState, FinalStatus, MasterRun, MoveRequest};
 use ryarn_resourcemanager::{Caller, Entry, Handle, web};
 use serde_json::{Value, json};
 use tonic::Status;
 
-use super::scheduler::own_name;
-use super::{Answer, Parameters, admits, listing, vcores};
-
-const ALL_STATES: [ApplicationState; 8] = [
-    ApplicationState::New,
-    ApplicationState::NewSaving,
-    ApplicationState::Submitted,
-    ApplicationState::Accepted,
-    ApplicationState::Running,
-    ApplicationState::Finished,
-    ApplicationState::Failed,
-    ApplicationState::Killed,
-];
-
-fn node_id(master: &MasterRun) -> String {
-    master.node.as_ref().map(|NodeAddress { host, port, .. }| host_port(host, *port)).unwrap_or_default()
-}
+use super::{Answer, Parameters, admits, listing};
+use crate::queue_tree;
+use crate::vocabulary::{ALL_STATES, millis, node_id, vcores};
 
 fn page(handle: &Handle, application: &Application) -> String {
     handle.page_of(application.id.unwrap_or_default())
@@ -38,8 +23,7 @@ fn page(handle: &Handle, application: &Application) -> String {
 
 fn app_info(handle: &Handle, application: &Application) -> Value {
     let (id, has_ended) = (application.id.unwrap_or_default(), application.state().is_final());
-    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
-    let end = if has_ended { application.finished_at } else { now };
+    let end = if has_ended { application.finished_at } else { millis(SystemTime::now()) };
     // Hadoop gives -1 for what an ended application holds.
     let held = |amount: u64| if has_ended { json!(-1) } else { json!(amount) };
     let allocated = application.allocated.clone().unwrap_or_default();
@@ -66,8 +50,8 @@ fn app_info(handle: &Handle, application: &Application) -> Value {
     });
     if let Some(master) = application.masters.last() {
         info["launchTime"] = master.started_at.into();
-        info["amHostHttpAddress"] = node_id(master).into();
-        info["masterNodeId"] = node_id(master).into();
+        info["amHostHttpAddress"] = node_id(master.node.as_ref()).into();
+        info["masterNodeId"] = node_id(master.node.as_ref()).into();
         info["amContainerLogs"] = logs_link(handle, application, master).into();
     }
     info
@@ -113,7 +97,7 @@ pub async fn list(
             && admits(&states, &entry.state)
             && admits(&statuses, &entry.final_status)
             && user.as_ref().is_none_or(|user| user == entry.user)
-            && queue.as_ref().is_none_or(|queue| own_name(queue) == entry.queue)
+            && queue.as_ref().is_none_or(|queue| queue_tree::without_root(queue) == entry.queue)
             && name.as_ref().is_none_or(|name| name == entry.name)
             && started.contains(&entry.submitted_at)
             && finished.contains(&entry.finished_at)
@@ -184,8 +168,8 @@ pub async fn attempts(
             "startTime": master.started_at,
             "finishedTime": ended_at,
             "containerId": master.container.map(|container| container.to_string()).unwrap_or_default(),
-            "nodeId": node_id(master),
-            "nodeHttpAddress": node_id(master),
+            "nodeId": node_id(master.node.as_ref()),
+            "nodeHttpAddress": node_id(master.node.as_ref()),
             "logsLink": master.container.map(|_| logs_link(&handle, &application, master)).unwrap_or_default(),
             "diagnosticsInfo": diagnostics,
         })
@@ -249,7 +233,7 @@ pub async fn change_queue(
     Path(app): Path<String>,
     body: Bytes,
 ) -> Answer {
-    let request = MoveRequest { id: Some(web::id(&app)?), queue: own_name(&wanted(&body, "queue")?).into() };
-    handle.move_application(&caller, request).await?;
+    let name = queue_tree::native_name(&wanted(&body, "queue")?, &handle.list_queues(&caller).await?);
+    handle.move_application(&caller, MoveRequest { id: Some(web::id(&app)?), queue: name }).await?;
     queue(State(handle), Extension(caller), Path(app)).await
 }

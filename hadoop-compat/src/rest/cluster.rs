@@ -2,14 +2,14 @@
 
 use axum::Extension;
 use axum::extract::{Path, RawQuery, State};
-use ryarn_proto::channel::host_port;
 use ryarn_proto::{Node, NodeState, Resources};
 use ryarn_resourcemanager::{Caller, Handle, web};
 use serde_json::{Value, json};
 use tonic::Status;
 
-use super::{Answer, Parameters, admits, listing, resource_info, vcores};
+use super::{Answer, Parameters, admits, listing, resource_info};
 use crate::HADOOP_VERSION;
+use crate::vocabulary::{node_id, vcores};
 
 pub async fn info(State(handle): State<Handle>, Extension(caller): Extension<Caller>) -> Answer {
     let started_at = handle.overview(&caller).await?.started_at;
@@ -71,7 +71,7 @@ fn node_info(node: Node) -> Value {
     let state = node.state().name();
     let (address, capacity) = (node.address.unwrap_or_default(), node.capacity.unwrap_or_default());
     let allocated = node.allocated.unwrap_or_default();
-    let (id, free) = (host_port(&address.host, address.port), free(&capacity, &allocated));
+    let (id, free) = (node_id(Some(&address)), free(&capacity, &allocated));
     json!({
         "id": id,
         "rack": node.rack,
@@ -106,9 +106,8 @@ pub async fn node(
     Extension(caller): Extension<Caller>,
     Path(id): Path<String>,
 ) -> Answer {
-    let is_meant = |node: &Node| {
-        node.address.as_ref().is_some_and(|it| it.name == id || host_port(&it.host, it.port) == id)
-    };
+    let is_meant =
+        |node: &Node| node.address.as_ref().is_some_and(|it| it.name == id || node_id(Some(it)) == id);
     let node = handle.list_nodes(&caller).await?.into_iter().find(is_meant);
     let node = node.ok_or_else(|| Status::not_found(format!("this cluster has no node {id:?}")))?;
     Ok(web::json(&json!({ "node": node_info(node) })))

@@ -16,6 +16,8 @@ use ryarn_resourcemanager::{Handle, web};
 use serde_json::{Value, json};
 use tonic::Status;
 
+use crate::vocabulary::vcores;
+
 /// The API's routes, for [`web::serve`].
 pub fn routes(handle: &Handle) -> Router {
     let routes = Router::new()
@@ -68,11 +70,6 @@ fn listing(plural: &str, singular: &str, items: impl Iterator<Item = Value>) -> 
     let items = Vec::from_iter(items.map(|item| item.to_string())).join(",");
     let inner = if items.is_empty() { items } else { format!("\"{singular}\":[{items}]") };
     ([(CONTENT_TYPE, "application/json")], format!("{{\"{plural}\":{{{inner}}}}}")).into_response()
-}
-
-/// Hadoop counts whole cores.
-fn vcores(resources: &Resources) -> u64 {
-    resources.cpu_millis.div_ceil(1000)
 }
 
 fn resource_info(resources: &Resources) -> Value {

@@ -17,6 +17,7 @@ use tonic::Status;
 
 use super::Answer;
 use crate::rpc::clients::Client;
+use crate::rpc::launch;
 use crate::rpc::records::{ToHadoop, ToNative};
 
 pub async fn new_application(State(handle): State<Handle>, Extension(caller): Extension<Caller>) -> Answer {
@@ -85,7 +86,7 @@ fn context(body: &Value) -> Result<SubmissionContext, Status> {
         queue: field(body, "queue")?.unwrap_or(default.queue),
         r#type: field(body, "application-type")?.unwrap_or(default.r#type),
         priority: Priority { priority: field(body, "priority")?.unwrap_or(0) },
-        master: launch(&body["am-container-spec"])?,
+        master: launch_context(&body["am-container-spec"])?,
         master_size: field(size, "memory")?.map(|memory| Resource {
             memory,
             vcores: cores,
@@ -103,7 +104,7 @@ fn context(body: &Value) -> Result<SubmissionContext, Status> {
     })
 }
 
-fn launch(spec: &Value) -> Result<LaunchContext, Status> {
+fn launch_context(spec: &Value) -> Result<LaunchContext, Status> {
     if ["tokens", "secrets"].iter().any(|kind| !items(&spec["credentials"][kind]["entry"]).is_empty()) {
         return Err(Status::invalid_argument(
             "`credentials` cannot be given here; submit with Hadoop's client",
@@ -123,9 +124,9 @@ fn launch(spec: &Value) -> Result<LaunchContext, Status> {
 
 fn resource(entry: &Value) -> Result<NamedResource, Status> {
     let r#type = match &*required::<String>(&entry["value"], "type")? {
-        "ARCHIVE" => 1,
-        "FILE" => 2,
-        "PATTERN" => 3,
+        "ARCHIVE" => launch::ARCHIVE,
+        "FILE" => launch::FILE,
+        "PATTERN" => launch::PATTERN,
         other => {
             return Err(Status::invalid_argument(format!(
                 "`type` is {other:?}; give FILE, ARCHIVE or PATTERN"

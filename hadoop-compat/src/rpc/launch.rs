@@ -18,8 +18,10 @@ use crate::container::{OWN_FOLDER, PLAN_SECRET, SUBCOMMAND};
 
 /// To a container that is starting, the node's own executable.
 const NODES_RYARN: &str = "/proc/self/exe";
-const ARCHIVE: i32 = 1;
-const PATTERN: i32 = 3;
+// Hadoop's types of resource.
+pub const ARCHIVE: i32 = 1;
+pub const FILE: i32 = 2;
+pub const PATTERN: i32 = 3;
 
 /// The plan still has the launch's files.
 pub fn native(mut plan: ContainerPlan, user: &str) -> Result<Launch, Fault> {
@@ -111,10 +113,10 @@ mod tests {
             NamedResource { name: name.into(), resource: LocalResource { url, timestamp: 0, r#type } }
         };
         let resources = vec![
-            resource("./a", "/a.zip", 2),
+            resource("./a", "/a.zip", FILE),
             resource("b", "/b.TGZ", ARCHIVE),
             resource("c", "/c.7z", ARCHIVE),
-            resource("libjars/*", "/libjars", 2),
+            resource("libjars/*", "/libjars", FILE),
             resource("job.jar", "/job.jar", PATTERN),
         ];
         let (launch, plan) = translate(LaunchContext { resources, ..LaunchContext::default() });

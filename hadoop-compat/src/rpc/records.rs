@@ -3,9 +3,7 @@
 use ryarn_hadoop_wire as wire;
 use ryarn_proto::channel::host_port;
 use ryarn_proto::exit_status::ABORTED;
-use ryarn_proto::{
-    Application, ApplicationId, AttemptId, Completion, ContainerId, Node, NodeAddress, Resources,
-};
+use ryarn_proto::{ApplicationId, AttemptId, Completion, ContainerId, Node, NodeAddress, Resources};
 
 use super::NODE_LABEL;
 
@@ -117,11 +115,6 @@ impl ToHadoop for NodeAddress {
             port: if self.hadoop_port == 0 { self.port } else { self.hadoop_port } as i32,
         }
     }
-}
-
-pub fn tracking_url(application: &Application) -> &str {
-    let given = application.report.as_ref().map(|report| &*report.tracking_url);
-    given.filter(|url| !url.is_empty()).unwrap_or("N/A")
 }
 
 pub fn address(node: &wire::NodeId) -> String {

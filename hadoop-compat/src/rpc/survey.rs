@@ -8,6 +8,7 @@ use ryarn_resourcemanager::Survey;
 
 use super::fault::{Fault, INVALID_LABEL, INVALID_SIZE};
 use super::records::{MEMORY, ToNative, VCORES, resource_name};
+use crate::queue_tree::is_within;
 
 /// A survey, summed up over the nodes that can run Hadoop's containers.
 pub struct Room {
@@ -50,10 +51,7 @@ impl Room {
     /// What an application in the queue could be granted now.
     pub fn headroom(&self, queue: &str) -> Resources {
         let mut headroom = self.free.clone();
-        let encloses = |name: &str| {
-            queue.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
-        };
-        for queue in self.survey.queues.iter().filter(|it| encloses(&it.name)) {
+        for queue in self.survey.queues.iter().filter(|outer| is_within(queue, outer)) {
             let mut left =
                 self.total.map(|amount| (amount as f64 * queue.maximum.min(queue.user_limit)) as u64);
             left -= &queue.allocated.clone().unwrap_or_default();

@@ -1,4 +1,17 @@
 //! The bytes of Hadoop's RPC. It does no I/O and knows nothing of ryarn's daemons, so it can be fuzzed alone.
+//!
+//! ```
+//! use ryarn_hadoop_wire::Token;
+//! use ryarn_hadoop_wire::credentials::Credentials;
+//!
+//! let token = Token { kind: "RM_DELEGATION_TOKEN".into(), service: "rm-1:8032".into(), ..Token::default() };
+//! let credentials = Credentials { tokens: vec![(b"alias".into(), token)], secrets: Vec::new() };
+//! let file = credentials.to_bytes();
+//!
+//! assert!(file.starts_with(b"HDTS"));
+//! assert_eq!(Credentials::parse(&file), Ok(credentials));
+//! assert!(Credentials::parse(&file[..10]).is_err());
+//! ```
 
 pub mod credentials;
 pub mod frame;

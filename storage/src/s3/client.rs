@@ -11,6 +11,7 @@ use object_store::client::{
 };
 use object_store::path::Path;
 use object_store::{Certificate, ClientOptions, Error, HeaderValue};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{Method, Url};
 
 use super::settings::{Credentials, Settings};
@@ -20,6 +21,8 @@ use crate::{CHANGED, invalid};
 /// A part may take long on a slow line, so the limit is on silence.
 const SILENCE: Duration = Duration::from_secs(120);
 const STATUS_MARK: &str = "status code: ";
+/// What a signed request escapes in a key.
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~').remove(b'/');
 
 #[derive(Clone)]
 pub(crate) struct Client {
@@ -102,11 +105,7 @@ impl Client {
     /// Puts or deletes the empty object `folder/`, a key that the library cannot name.
     pub(super) async fn send_marker(&self, method: Method, folder: &Path) -> io::Result<()> {
         let mut url = Url::parse(&self.settings.bucket_url()).map_err(|error| invalid(error.to_string()))?;
-        let encode = |byte: u8| match byte.is_ascii_alphanumeric() || b"-._~/".contains(&byte) {
-            true => char::from(byte).to_string(),
-            false => format!("%{byte:02X}"),
-        };
-        let key: String = folder.as_ref().bytes().map(encode).collect();
+        let key = utf8_percent_encode(folder.as_ref(), ESCAPED);
         url.set_path(&format!("{}/{key}/", url.path().trim_end_matches('/')));
         let generic = |source| Error::Generic { store: "S3", source };
         let send = || async {

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use ryarn_storage::{DEFAULT_FS, read_configuration};
+
 use super::{Fault, Verb};
 use crate::commands::output::Stop;
 
@@ -83,11 +85,11 @@ pub fn generic_options(mut words: &[String]) -> Result<(Defines, &[String]), Sto
                 rest
             }
             [flag, url, rest @ ..] if flag == "-fs" => {
-                defines.push(("fs.defaultFS".into(), url.clone()));
+                defines.push((DEFAULT_FS.into(), url.clone()));
                 rest
             }
             [flag, file, rest @ ..] if flag == "-conf" => {
-                from_files.extend(ryarn_storage::read_configuration(file.as_ref()).map_err(Stop::refused)?);
+                from_files.extend(read_configuration(file.as_ref()).map_err(Stop::refused)?);
                 rest
             }
             [joined, rest @ ..] if joined.starts_with("-D") => {

@@ -11,7 +11,7 @@ fn change(
     recursive: bool,
     act: impl Fn(&mut Shell, &Item) -> io::Result<()>,
 ) -> Result<(), Fault> {
-    shell.each_operand(paths, |shell, item| shell.walk(item, recursive, &|shell, item| act(shell, item)))
+    shell.each_operand(paths, |shell, item| shell.walk(item, recursive, &act))
 }
 
 pub fn chmod(shell: &mut Shell, arguments: Arguments) -> Result<(), Fault> {

@@ -1,15 +1,14 @@
 //! The verbs that copy. A file appears whole, and replaces another only then.
 
-use std::fs::{self, File};
-use std::io::{self, BufReader, Read, Write};
+use std::collections::HashSet;
+use std::fs::File;
+use std::io;
 use std::time::SystemTime;
 
-use ryarn_storage::{Kind, Location, Status, failed_to, in_parallel, sync_folder};
-use uuid::Uuid;
+use ryarn_storage::{Kind, Location, Sink, WriteOptions, failed_to, in_parallel};
 
 use super::destination::{Destination, identical};
 use super::item::{EXISTS, IS_FOLDER, Item, NOT_FOLDER, real_name};
-use super::read::{BUFFER_BYTES, open};
 use super::{Arguments, Fault, Shell};
 
 const STDIN: &str = "-";
@@ -28,7 +27,29 @@ impl Copier {
 
     fn copy_all(self, shell: &mut Shell, sources: Vec<Item>, destination: &Destination) -> Result<(), Fault> {
         destination.admit(sources.len(), self.replaces)?;
-        shell.each(sources, |shell, source| self.copy(shell, source, &destination.target(source)?));
+        Ok(self.copy_each(shell, sources, &destination.item, |source| destination.target(source))?)
+    }
+
+    /// Copies remote files many at once. Folders follow in turn, and so does whatever would meet an earlier
+    /// source of the same name.
+    fn copy_each(
+        self,
+        shell: &mut Shell,
+        sources: Vec<Item>,
+        into: &Item,
+        target_of: impl Fn(&Item) -> io::Result<Item> + Sync,
+    ) -> io::Result<()> {
+        let remote = sources.iter().find(|source| source.location.local_path().is_none());
+        let place = remote.unwrap_or(into).location.clone();
+        let mut names = HashSet::new();
+        let (at_once, in_turn) = sources
+            .into_iter()
+            .partition(|source| names.insert(source.location.name().to_owned()) && !source.is_folder());
+        let copy_file = |file: Item| target_of(&file).and_then(|target| self.copy_file(&file, &target));
+        for outcome in in_parallel(&place, at_once, |file| io::Result::Ok(copy_file(file)))? {
+            shell.attempt(outcome);
+        }
+        shell.each(in_turn, |shell, source| self.copy(shell, source, &target_of(source)?));
         Ok(())
     }
 
@@ -50,24 +71,17 @@ impl Copier {
         let is_whole = !shell.has_failed;
         shell.has_failed |= had_failed;
         if self.preserves {
-            preserve(source.status()?, &target.location)?;
+            target.location.set_time_and_mode(source.status()?)?;
         }
         if is_whole { self.finish(source, target) } else { Ok(()) }
     }
 
     fn copy_content(self, shell: &mut Shell, source: &Item, target: &Item) -> io::Result<()> {
-        let (folders, files) = source.descend()?.into_iter().partition(Item::is_folder);
-        let copy_file = |file: Item| match file.status()?.kind {
-            Kind::File => self.copy_file(&file, &target.child_like(&file.location)?),
-            // A pipe that nobody named would block for ever.
-            _ => Err(file.error("Operation not supported")),
-        };
-        let remote = if source.location.local_path().is_none() { source } else { target };
-        for outcome in in_parallel(&remote.location, files, |file| io::Result::Ok(copy_file(file)))? {
-            shell.attempt(outcome);
-        }
-        shell.each(folders, |shell, folder| self.copy(shell, folder, &target.child_like(&folder.location)?));
-        Ok(())
+        // A pipe that nobody named would block for ever.
+        let is_special = |item: &Item| item.found.as_ref().is_some_and(|status| status.kind == Kind::Other);
+        let (special, content) = source.descend()?.into_iter().partition(is_special);
+        shell.each(special, |_, item| Err(item.error("Operation not supported")));
+        self.copy_each(shell, content, target, |item| target.child_like(&item.location))
     }
 
     fn copy_file(self, source: &Item, target: &Item) -> io::Result<()> {
@@ -75,8 +89,13 @@ impl Copier {
         if self.removes_sources && real_name(&source.location) == real_name(&target.location) {
             return Err(identical(source, target));
         }
-        let like = self.preserves.then_some(source.status()?);
-        write_whole(target, like, |file| pour(source, file))?;
+        let status = source.status()?;
+        let options = WriteOptions {
+            replaces: target.found.is_some(),
+            syncs: self.removes_sources,
+            like: self.preserves.then_some(status),
+        };
+        target.location.write_whole(options, |file| file.copy_file(status))?;
         self.finish(source, target)
     }
 
@@ -90,8 +109,7 @@ impl Copier {
     fn finish(self, source: &Item, target: &Item) -> io::Result<()> {
         if self.removes_sources {
             // The copy's name must be as durable as the source's end.
-            let folder = target.location.parent().and_then(|folder| folder.local_path());
-            folder.as_deref().map(sync_folder).transpose()?;
+            target.location.parent().map_or(Ok(()), |folder| folder.sync_folder())?;
             source.location.remove()?;
         }
         Ok(())
@@ -110,7 +128,8 @@ impl Copier {
         }
         self.check(&target)?;
         make_parents(&target)?;
-        Ok(write_whole(&target, None, |file| pour_stream(io::stdin(), file))?)
+        let options = WriteOptions { replaces: target.found.is_some(), syncs: true, like: None };
+        Ok(target.location.write_whole(options, |file| file.copy_stream(io::stdin()))?)
     }
 }
 
@@ -123,56 +142,6 @@ fn local_source(operand: &str) -> io::Result<Item> {
 fn make_parents(target: &Item) -> io::Result<()> {
     let parent = target.location.parent().filter(|parent| !parent.is_on_s3());
     parent.map_or(Ok(()), |parent| parent.make_folders())
-}
-
-fn pour(source: &Item, file: &mut dyn Write) -> io::Result<()> {
-    let poured = pour_stream(open(source, 0, u64::MAX)?, file);
-    poured.map_err(|cause| source.error(&format!("cannot copy it: {cause}")))
-}
-
-fn pour_stream(content: impl Read, file: &mut dyn Write) -> io::Result<()> {
-    io::copy(&mut BufReader::with_capacity(BUFFER_BYTES, content), file).map(drop)
-}
-
-fn preserve(source: &Status, target: &Location) -> io::Result<()> {
-    target.set_modified(source.modified)?;
-    target.set_mode(source.mode & 0o1777)
-}
-
-/// Writes a draft that jobs do not see, and then gives it the target's name.
-fn write_whole(
-    target: &Item,
-    like: Option<&Status>,
-    fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
-) -> io::Result<()> {
-    let is_replaced_whole = target.found.is_some() && target.location.is_on_s3();
-    let write = |location: &Location| {
-        let mut file = if is_replaced_whole { location.replace() } else { location.create() }?;
-        // What is private stays so meanwhile.
-        like.map(|source| location.set_mode(source.mode & 0o777 | 0o600)).transpose()?;
-        fill(&mut file)?;
-        file.finish()?;
-        like.map_or(Ok(()), |source| preserve(source, location))
-    };
-    let location = &target.location;
-    if location.is_on_s3() {
-        return write(location);
-    }
-    let folder = location.parent().ok_or_else(|| target.error(IS_FOLDER))?;
-    let draft = folder.join(format!(".{}._COPYING_", Uuid::new_v4()));
-    let discard = |_: &io::Error| drop(draft.remove());
-    write(&draft).inspect_err(discard)?;
-    match (&target.found, draft.local_path().zip(location.local_path())) {
-        (None, _) => draft.rename(location).inspect_err(discard),
-        (_, Some((from, to))) => {
-            fs::rename(from, &to).map_err(failed_to("replace", &to)).inspect_err(discard)
-        }
-        (_, None) => {
-            location.remove().inspect_err(discard)?;
-            // Should this fail, the draft is all that is left, and the error names it.
-            draft.rename(location)
-        }
-    }
 }
 
 pub fn cp(shell: &mut Shell, arguments: Arguments) -> Result<(), Fault> {
@@ -215,11 +184,11 @@ pub fn getmerge(shell: &mut Shell, arguments: Arguments) -> Result<(), Fault> {
     if shell.has_failed {
         return Ok(());
     }
-    let fill = |file: &mut dyn Write| {
+    let fill = |file: &mut dyn Sink| {
         for source in sources.iter().filter(|source| !source.is_folder()) {
             let is_empty = source.status()?.version.length == 0;
             if !is_empty {
-                pour(source, file)?;
+                file.copy_file(source.status()?)?;
             }
             if arguments.has("nl") && !(is_empty && arguments.has("skip-empty-file")) {
                 file.write_all(b"\n")?;
@@ -238,7 +207,8 @@ pub fn getmerge(shell: &mut Shell, arguments: Arguments) -> Result<(), Fault> {
     make_parents(&target)?;
     let mut old = target.found.clone();
     old.iter_mut().for_each(|old| old.modified = SystemTime::now());
-    Ok(write_whole(&target, old.as_ref(), fill)?)
+    let options = WriteOptions { replaces: old.is_some(), syncs: false, like: old.as_ref() };
+    Ok(target.location.write_whole(options, fill)?)
 }
 
 pub fn append(shell: &mut Shell, arguments: Arguments) -> Result<(), Fault> {
@@ -257,8 +227,8 @@ pub fn append(shell: &mut Shell, arguments: Arguments) -> Result<(), Fault> {
         None => make_parents(&target).and_then(|()| target.location.create())?,
     };
     if sources.is_empty() {
-        pour_stream(io::stdin(), &mut file)?;
+        file.copy_stream(io::stdin())?;
     }
-    sources.iter().try_for_each(|source| pour(source, &mut file))?;
+    sources.iter().try_for_each(|source| file.copy_file(source.file()?))?;
     Ok(file.finish().map(drop)?)
 }

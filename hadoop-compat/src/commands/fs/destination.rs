@@ -44,6 +44,9 @@ impl Destination {
         source.status()?;
         let target =
             if self.item.is_folder() { self.item.child_like(&source.location)? } else { self.item.clone() };
+        if self.item.is_folder() && !source.is_folder() {
+            return Ok(target);
+        }
         let (from, to) = (real_name(&source.location), real_name(&target.location));
         match to.strip_prefix(from) {
             Ok(rest) if !rest.as_os_str().is_empty() => {

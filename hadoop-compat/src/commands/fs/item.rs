@@ -89,7 +89,9 @@ impl Item {
 
     /// What has the same last name as `other`, in this folder.
     pub fn child_like(&self, other: &Location) -> io::Result<Self> {
-        Self::at(self.child_name(other), self.location.join(other.name()))
+        let (name, location) = (self.child_name(other), self.location.join(other.name()));
+        // A folder that was not there has nothing in it to look for.
+        if self.found.is_some() { Self::at(name, location) } else { Ok(Self { name, location, found: None }) }
     }
 
     /// What is in this folder, in name order.

@@ -2,7 +2,6 @@
 
 use std::cmp::Reverse;
 use std::io;
-use std::time::UNIX_EPOCH;
 
 use chrono::{DateTime, Local, Utc};
 use nix::unistd::{AccessFlags, access};
@@ -12,6 +11,7 @@ use super::item::Item;
 use super::mode::symbolic;
 use super::sizes::size_text;
 use super::{Arguments, Fault, Shell};
+use crate::vocabulary::millis;
 
 /// What Hadoop says of files that have no blocks.
 const LOCAL_BLOCK_SIZE: u64 = 32 << 20;
@@ -43,8 +43,8 @@ impl Listing<'_> {
             shell.out.line(format!("Found {} items", items.len()));
         }
         let rank = |item: &Item| match &item.found {
-            Some(status) if has("t") => millis(status),
-            Some(status) => status.version.length.into(),
+            Some(status) if has("t") => millis(status.modified),
+            Some(status) => status.version.length,
             None => 0,
         };
         match (has("t") || has("S"), has("r")) {
@@ -105,12 +105,8 @@ impl Listing<'_> {
     }
 }
 
-fn millis(status: &Status) -> u128 {
-    status.modified.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis()
-}
-
 fn modified(status: &Status) -> DateTime<Utc> {
-    millis(status).try_into().ok().and_then(DateTime::from_timestamp_millis).unwrap_or_default()
+    millis(status.modified).try_into().ok().and_then(DateTime::from_timestamp_millis).unwrap_or_default()
 }
 
 pub fn stat(shell: &mut Shell, arguments: Arguments) -> Result<(), Fault> {
@@ -148,7 +144,7 @@ fn describe(status: &Status, format: &str) -> io::Result<String> {
             Some('r') => status.replication.to_string(),
             Some('u') => status.owner_and_group().0,
             Some('y') => modified(status).format("%Y-%m-%d %H:%M:%S").to_string(),
-            Some('Y') => millis(status).to_string(),
+            Some('Y') => millis(status.modified).to_string(),
             Some('x' | 'X') => return Err(io::Error::other("ryarn has no access times; use %y or %Y")),
             other => String::from_iter(other),
         };

@@ -11,23 +11,14 @@ use super::{Arguments, Fault, Shell};
 /// How much `head` and `tail` print.
 const GLIMPSE: u64 = 1024;
 const FOLLOW_PAUSE_MILLIS: u64 = 5000;
-pub const BUFFER_BYTES: usize = 128 << 10;
 
 /// Reads a file from `start`, and fetches no further ahead than `end`.
-pub fn open(item: &Item, start: u64, end: u64) -> io::Result<Reader> {
+fn open(item: &Item, start: u64, end: u64) -> io::Result<Reader> {
     item.location.open_version(item.file()?.version, start..end)
 }
 
-/// Prints until the end, or until nobody reads, and returns how much that was.
-fn print(shell: &mut Shell, item: &Item, mut content: impl Read) -> io::Result<u64> {
-    let (mut buffer, mut total) = (vec![0; BUFFER_BYTES], 0);
-    while shell.out.is_open()
-        && let count @ 1.. = content.read(&mut buffer).map_err(|cause| item.error(&cause.to_string()))?
-    {
-        shell.out.bytes(&buffer[..count]);
-        total += count as u64;
-    }
-    Ok(total)
+fn print(shell: &mut Shell, item: &Item, content: impl Read) -> io::Result<u64> {
+    shell.out.copy(content).map_err(|cause| item.error(&cause.to_string()))
 }
 
 pub fn cat(shell: &mut Shell, arguments: Arguments) -> Result<(), Fault> {

@@ -17,24 +17,37 @@ pub struct Totals {
 }
 
 impl Totals {
+    /// It goes a level at a time, so that a remote store lists many folders at once. Only folders are kept.
     pub fn of(item: &Item) -> io::Result<Self> {
-        let (mut totals, mut level) = (Self::default(), vec![item.clone()]);
+        let (mut totals, mut level) = Self::of_items(vec![item.clone()])?;
         while !level.is_empty() {
-            for status in level.iter().filter(|item| !item.is_folder()).map(Item::status) {
-                let (length, copies) = status.map(|status| (status.version.length, status.replication))?;
-                totals.files += 1;
-                totals.bytes = totals.bytes.saturating_add(length);
-                totals.bytes_with_replicas =
-                    totals.bytes_with_replicas.saturating_add(length.saturating_mul(copies.into()));
+            let look_into = |folder: Item| Self::of_items(folder.descend()?);
+            for (found, folders) in in_parallel(&item.location, std::mem::take(&mut level), look_into)? {
+                totals.add(found);
+                level.extend(folders);
             }
-            level.retain(Item::is_folder);
-            totals.folders += level.len() as u64;
-            level = in_parallel(&item.location, level, |folder| folder.descend())?
-                .into_iter()
-                .flatten()
-                .collect();
         }
         Ok(totals)
+    }
+
+    /// Counts the items themselves, and gives the folders among them.
+    fn of_items(items: Vec<Item>) -> io::Result<(Self, Vec<Item>)> {
+        let (folders, files): (Vec<_>, Vec<_>) = items.into_iter().partition(Item::is_folder);
+        let mut totals = Self { folders: folders.len() as u64, ..Self::default() };
+        for file in &files {
+            let status = file.status()?;
+            let bytes = status.version.length;
+            let bytes_with_replicas = bytes.saturating_mul(status.replication.into());
+            totals.add(Self { folders: 0, files: 1, bytes, bytes_with_replicas });
+        }
+        Ok((totals, folders))
+    }
+
+    fn add(&mut self, more: Self) {
+        self.folders += more.folders;
+        self.files += more.files;
+        self.bytes = self.bytes.saturating_add(more.bytes);
+        self.bytes_with_replicas = self.bytes_with_replicas.saturating_add(more.bytes_with_replicas);
     }
 }
 

@@ -18,7 +18,6 @@ use crate::rpc::tokens;
 
 /// Outside the configuration's folder, all of which Spark sends to its containers.
 pub const TOKEN_FILE: &str = "etc/ryarn/hadoop.token";
-pub const TOKEN_VARIABLE: &str = "HADOOP_TOKEN_FILE_LOCATION";
 /// Written for a cluster on loopback, and read by `env.sh`.
 pub const LOOPBACK_FILE: &str = "etc/ryarn/loopback.sh";
 pub const CLASSPATH_KEY: &str = "yarn.application.classpath";

@@ -9,18 +9,18 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use ryarn_client::{Cluster, note};
-use ryarn_storage::{Storage, failed_to, read_configuration};
+use ryarn_storage::{DEFAULT_FS, NO_SETTINGS, Storage, failed_to, read_configuration};
 
-use self::java::{Access, CLASSPATH_KEY, LOOPBACK_FILE, Properties, TOKEN_FILE, TOKEN_VARIABLE};
+use self::java::{Access, CLASSPATH_KEY, LOOPBACK_FILE, Properties, TOKEN_FILE};
 use super::{PROGRAMS, SUBCOMMAND};
 use crate::HADOOP_VERSION;
+use crate::container::TOKEN_VARIABLE;
 
 pub(crate) const CONFIGURATION: &str = "etc/hadoop";
 const CORE_SITE: &str = "core-site.xml";
 /// A link to the `client.toml` of the home's cluster, where clients look for one.
 const CLUSTER_LINK: &str = "etc/ryarn/client.toml";
 const DATA: &str = "data";
-const DEFAULT_FS: &str = "fs.defaultFS";
 
 /// The arguments of `ryarn hadoop-home`.
 #[derive(clap::Args)]
@@ -53,24 +53,9 @@ pub fn write(options: &Options, cluster: Option<Cluster>) -> Result<()> {
     let home = absolute(&options.dir)?;
     ensure!(!home.contains(':'), "{home} has a colon, so it cannot be on a PATH; choose another folder");
     let configuration = Path::new(&home).join(CONFIGURATION);
-    let storage = Storage::from_environment(None::<(&str, &str)>);
+    let storage = Storage::from_environment(NO_SETTINGS);
     let site = site_in_force(&storage)?.filter(|site| !is_same(site.as_ref(), &configuration));
-    let default_fs = match &options.default_fs {
-        Some(url) if url.contains(":/") => Some(url.clone()),
-        Some(folder) => Some(format!("file://{}", absolute(folder.as_ref())?)),
-        None if site.is_some() && storage.default_fs()?.is_some() => None,
-        None => Some(format!("file://{home}/{DATA}")),
-    };
-    if let Some(url) = &default_fs {
-        let is_literal = !url.contains("${") && !url.contains(char::is_control) && url.trim() == url;
-        ensure!(
-            is_literal,
-            "{url:?} would not survive in {CORE_SITE}; choose another folder with --default-fs"
-        );
-        let storage = Storage::from_environment([(DEFAULT_FS, url)]);
-        ensure!(storage.default_fs()?.is_some(), "hdfs:/// cannot be this machine's root; name a folder");
-        storage.locate("hdfs:///")?;
-    }
+    let default_fs = choose_default_fs(options, &home, site.is_some().then_some(&storage))?;
 
     let mut files = programs(&home)?;
     let access = Access::ask(cluster.as_ref());
@@ -122,6 +107,22 @@ pub fn write(options: &Options, cluster: Option<Cluster>) -> Result<()> {
         note(&format!("Spark and Java jobs cannot use this home: {why}"));
     }
     prepare_and_describe(&home, &configuration)
+}
+
+/// `None` if the site that the home includes has one already.
+fn choose_default_fs(options: &Options, home: &str, site: Option<&Storage>) -> Result<Option<String>> {
+    let url = match &options.default_fs {
+        Some(url) if url.contains(":/") => url.clone(),
+        Some(folder) => format!("file://{}", absolute(folder.as_ref())?),
+        None if site.map(Storage::default_fs).transpose()?.flatten().is_some() => return Ok(None),
+        None => format!("file://{home}/{DATA}"),
+    };
+    let is_literal = !url.contains("${") && !url.contains(char::is_control) && url.trim() == url;
+    ensure!(is_literal, "{url:?} would not survive in {CORE_SITE}; choose another folder with --default-fs");
+    let storage = Storage::from_environment([(DEFAULT_FS, &url)]);
+    ensure!(storage.default_fs()?.is_some(), "hdfs:/// cannot be this machine's root; name a folder");
+    storage.locate("hdfs:///")?;
+    Ok(Some(url))
 }
 
 impl File {

@@ -1,11 +1,11 @@
 //! `yarn application`.
 
-use crate::rpc::records::tracking_url;
-use ryarn_client::Client;
+use ryarn_client::{Client, one_line};
 use ryarn_proto::{Application, ApplicationId, ApplicationState};
 
-use super::{NOT_AVAILABLE, Options, find, parse_id, report, row};
+use super::{Options, find, parse_id, report, row};
 use crate::commands::output::{Outcome, REFUSED, Stdout};
+use crate::vocabulary::{ALL_STATES, LIVE_STATES, tracking_url};
 
 pub const USAGE: &str = "\
 usage: yarn application -list [-appStates STATE,...|ALL] [-appTypes TYPE,...]
@@ -51,17 +51,16 @@ pub async fn run(client: &Client, options: &Options, out: &mut Stdout) -> Outcom
 }
 
 async fn list(client: &Client, options: &Options, out: &mut Stdout) -> Outcome {
-    let mut names = options.list("appStates");
-    if names.iter().any(|name| name.eq_ignore_ascii_case("ALL")) {
-        names = vec!["NEW", "NEW_SAVING", "SUBMITTED", "ACCEPTED", "RUNNING", "FINISHED", "FAILED", "KILLED"];
-    } else if names.is_empty() {
-        names = vec!["SUBMITTED", "ACCEPTED", "RUNNING"];
-    }
+    let names = options.list("appStates");
     let parse = |name: &str| {
         ApplicationState::from_name(name)
             .ok_or_else(|| options.misuse(&format!("The application state {name} is invalid.")))
     };
-    let mut states = names.into_iter().map(parse).collect::<Result<Vec<_>, _>>()?;
+    let mut states = match &names[..] {
+        [] => LIVE_STATES.into(),
+        names if names.iter().any(|name| name.eq_ignore_ascii_case("ALL")) => ALL_STATES.into(),
+        names => names.iter().copied().map(parse).collect::<Result<Vec<_>, _>>()?,
+    };
     states.sort();
     states.dedup();
     let types = Vec::from_iter(options.list("appTypes").into_iter().map(str::to_uppercase));
@@ -71,7 +70,7 @@ async fn list(client: &Client, options: &Options, out: &mut Stdout) -> Outcome {
     out.line(format!(
         "Total number of applications (application-types: [{}], states: [{}] and tags: []):{}",
         types.join(", "),
-        Vec::from_iter(states.into_iter().map(state_name)).join(", "),
+        Vec::from_iter(states.into_iter().map(|state| state.name())).join(", "),
         applications.len()
     ));
     let header = [
@@ -89,8 +88,11 @@ async fn list(client: &Client, options: &Options, out: &mut Stdout) -> Outcome {
     for application in &applications {
         let Application { name, r#type, user, queue, .. } = application;
         let (id, progress) = (application.id.unwrap_or_default().to_string(), progress(application));
-        let (state, end) = (state_name(application.state()), final_status(application));
-        out.line(row(WIDTHS, [&id, name, r#type, user, queue, state, end, &progress, NOT_AVAILABLE]));
+        let (state, end) = (application.state().name(), application.final_status().name());
+        out.line(row(
+            WIDTHS,
+            [&id, name, r#type, user, queue, state, end, &progress, tracking_url(application)],
+        ));
     }
     Ok(0)
 }
@@ -98,16 +100,16 @@ async fn list(client: &Client, options: &Options, out: &mut Stdout) -> Outcome {
 fn status(application: &Application, out: &mut Stdout) {
     let fields = [
         ("Application-Id", application.id.unwrap_or_default().to_string()),
-        ("Application-Name", ryarn_client::one_line(&application.name)),
-        ("Application-Type", ryarn_client::one_line(&application.r#type)),
+        ("Application-Name", one_line(&application.name)),
+        ("Application-Type", one_line(&application.r#type)),
         ("User", application.user.clone()),
         ("Queue", application.queue.clone()),
         ("Start-Time", application.submitted_at.to_string()),
         ("Finish-Time", application.finished_at.to_string()),
         ("Progress", progress(application)),
-        ("State", state_name(application.state()).into()),
-        ("Final-State", final_status(application).into()),
-        ("Tracking-URL", ryarn_client::one_line(tracking_url(application))),
+        ("State", application.state().name().into()),
+        ("Final-State", application.final_status().name().into()),
+        ("Tracking-URL", one_line(tracking_url(application))),
         // Its further lines are indented, so that none can pass for a field.
         ("Diagnostics", application.diagnostics.trim_end().replace('\n', "\n\t\t")),
     ];
@@ -146,14 +148,6 @@ async fn move_to(client: &Client, id: ApplicationId, queue: &str, out: &mut Stdo
 
 fn has_finished(id: ApplicationId, out: &mut Stdout) {
     out.line(format!("Application {id} has already finished "));
-}
-
-fn state_name(state: ApplicationState) -> &'static str {
-    state.name()
-}
-
-fn final_status(application: &Application) -> &'static str {
-    application.final_status().name()
 }
 
 /// The mean of the phases. In Hadoop, whatever has ended is at 100%.

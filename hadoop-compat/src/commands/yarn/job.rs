@@ -1,11 +1,11 @@
 //! `mapred job`.
 
-use ryarn_client::{Client, counters_text};
+use ryarn_client::{Client, counters_text, one_line};
 use ryarn_proto::{Application, ApplicationState, FinalStatus};
 
-use super::{NOT_AVAILABLE, Options, counter_names, find, parse_id, row};
-use crate::commands::job_view::{job_id, phase};
+use super::{Options, counter_names, find, parse_id, row};
 use crate::commands::output::{Outcome, REFUSED, Stdout};
+use crate::vocabulary::{LIVE_STATES, NOT_AVAILABLE, job_id, tracking_url};
 
 pub const USAGE: &str = "\
 usage: mapred job -list [all]
@@ -38,7 +38,7 @@ pub async fn run(client: &Client, options: &Options, out: &mut Stdout) -> Outcom
         }
         _ => {
             out.line(format!("\nJob: {}", job_id(job.id.unwrap_or_default())));
-            out.line(format!("Job Tracking URL : {NOT_AVAILABLE}\nUber job : false"));
+            out.line(format!("Job Tracking URL : {}\nUber job : false", one_line(tracking_url(&job))));
             for name in ["map", "reduce"] {
                 out.line(format!("{name}() completion: {:?}", phase(&job, name)));
             }
@@ -53,7 +53,7 @@ pub async fn run(client: &Client, options: &Options, out: &mut Stdout) -> Outcom
 
 async fn list(client: &Client, options: &Options, out: &mut Stdout) -> Outcome {
     let states: &[_] = match options.list("list")[..] {
-        [] => &[ApplicationState::Submitted, ApplicationState::Accepted, ApplicationState::Running],
+        [] => &LIVE_STATES,
         ["all"] => &[],
         _ => return Err(options.misuse("-list takes `all` or nothing")),
     };
@@ -111,6 +111,12 @@ async fn kill(client: &Client, mut job: Application, out: &mut Stdout) -> Outcom
         _ => format!("Could not kill the job {id}, as it has already succeeded."),
     });
     Ok(if was_alive && state(&job) == "KILLED" { 0 } else { REFUSED })
+}
+
+/// How far a phase has come, from 0 to 1.
+fn phase(job: &Application, name: &str) -> f32 {
+    let mut phases = job.report.iter().flat_map(|report| &report.phases);
+    phases.find(|phase| phase.name == name).map_or(0.0, |phase| phase.progress.clamp(0.0, 1.0))
 }
 
 fn state(job: &Application) -> &'static str {

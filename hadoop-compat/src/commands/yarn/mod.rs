@@ -7,14 +7,11 @@ mod logs;
 mod node;
 mod options;
 
-use ryarn_client::{Client, Cluster, Error, one_line};
+use ryarn_client::{Client, Cluster, Error, commands, one_line};
 use ryarn_proto::{Application, ApplicationId};
 
 use self::options::Options;
 use super::output::{Outcome, Stdout, Stop};
-
-/// Stands for what ryarn does not have.
-const NOT_AVAILABLE: &str = "N/A";
 
 #[derive(Clone, Copy)]
 pub enum Subject {
@@ -36,17 +33,15 @@ pub fn run(subject: Subject, words: &[String], cluster: Result<Cluster, Error>, 
         return Ok(0);
     }
     let options = &Options::parse(words, names, usage)?;
-    let runtime =
-        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Stop::refused)?;
-    runtime.block_on(async {
+    commands::block_on(async {
         let client = &Client::open(&cluster?.config_path)?;
-        match subject {
+        Ok(match subject {
             Subject::Application => application::run(client, options, out).await,
             Subject::Node => node::run(client, options, out).await,
             Subject::Logs => logs::run(client, options, out).await,
             Subject::Job => job::run(client, options, out).await,
-        }
-    })
+        })
+    })?
 }
 
 fn parse_id(text: &str) -> Result<ApplicationId, Stop> {

@@ -1,11 +1,11 @@
 //! `yarn node`.
 
 use ryarn_client::{Client, one_line};
-use ryarn_proto::channel::host_port;
 use ryarn_proto::{Node, NodeState};
 
-use super::{NOT_AVAILABLE, Options, report, row};
+use super::{Options, report, row};
 use crate::commands::output::{Outcome, REFUSED, Stdout};
+use crate::vocabulary::{NOT_AVAILABLE, node_id, vcores};
 
 pub const USAGE: &str = "\
 usage: yarn node -list [-all] [-states STATE,...] [-showDetails]
@@ -27,14 +27,14 @@ pub async fn run(client: &Client, options: &Options, out: &mut Stdout) -> Outcom
     let fields = [
         ("Node-Id", id(&node)),
         ("Rack", one_line(&node.rack)),
-        ("Node-State", state(&node).into()),
+        ("Node-State", node.state().name().into()),
         ("Node-Http-Address", NOT_AVAILABLE.into()),
         ("Health-Report", one_line(&node.health_report)),
         ("Containers", node.running_containers.to_string()),
         ("Memory-Used", format!("{}MB", used.memory_mib)),
         ("Memory-Capacity", format!("{}MB", capacity.memory_mib)),
-        ("CPU-Used", format!("{} vcores", used.cpu_millis.div_ceil(1000))),
-        ("CPU-Capacity", format!("{} vcores", capacity.cpu_millis.div_ceil(1000))),
+        ("CPU-Used", format!("{} vcores", vcores(&used))),
+        ("CPU-Capacity", format!("{} vcores", vcores(&capacity))),
         ("Node-Labels", one_line(&node.labels.join(","))),
     ];
     report(out, "Node Report", &fields);
@@ -55,12 +55,15 @@ async fn list(client: &Client, options: &Options, out: &mut Stdout) -> Outcome {
     out.line(format!("Total Nodes:{}", nodes.len()));
     out.line(row(WIDTHS, ["Node-Id", "Node-State", "Node-Http-Address", "Number-of-Running-Containers"]));
     for node in &nodes {
-        out.line(row(WIDTHS, [&id(node), state(node), NOT_AVAILABLE, &node.running_containers.to_string()]));
+        out.line(row(
+            WIDTHS,
+            [&id(node), node.state().name(), NOT_AVAILABLE, &node.running_containers.to_string()],
+        ));
         if options.has("showDetails") {
             out.line("Detailed Node Information :");
             for (name, amount) in [("Configured", &node.capacity), ("Allocated", &node.allocated)] {
                 let amount = amount.clone().unwrap_or_default();
-                let (memory, vcores) = (amount.memory_mib, amount.cpu_millis.div_ceil(1000));
+                let (memory, vcores) = (amount.memory_mib, vcores(&amount));
                 out.line(format!("\t{name} Resources : <memory:{memory}, vCores:{vcores}>"));
             }
             out.line(format!("\tNode-Labels : {}", one_line(&node.labels.join(","))));
@@ -70,9 +73,5 @@ async fn list(client: &Client, options: &Options, out: &mut Stdout) -> Outcome {
 }
 
 fn id(node: &Node) -> String {
-    node.address.as_ref().map(|address| host_port(&address.host, address.port)).unwrap_or_default()
-}
-
-fn state(node: &Node) -> &'static str {
-    node.state().name()
+    node_id(node.address.as_ref())
 }

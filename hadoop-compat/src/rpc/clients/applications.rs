@@ -9,9 +9,11 @@ use ryarn_proto::{Application, ApplicationState, AttemptId, ListApplicationsRequ
 use ryarn_resourcemanager::ContainerView;
 
 use super::Client;
+use crate::queue_tree::without_root;
 use crate::rpc::fault::{Fault, NO_ATTEMPT, NO_CONTAINER};
-use crate::rpc::records::{CONTAINER_RUNNING, NO_EXIT_STATUS, ToHadoop, ToNative, address, tracking_url};
+use crate::rpc::records::{CONTAINER_RUNNING, NO_EXIT_STATUS, ToHadoop, ToNative, address};
 use crate::rpc::tokens;
+use crate::vocabulary::{NOT_AVAILABLE, tracking_url};
 
 const OWN_SCOPE: i32 = 2;
 
@@ -109,8 +111,7 @@ fn admits(filter: &ApplicationFilter, application: &Application, caller: &str) -
     (filter.types.is_empty() || is_among(&filter.types, r#type))
         && (filter.tags.is_empty() || tags.iter().any(|tag| is_among(&filter.tags, tag)))
         && (filter.users.is_empty() || filter.users.contains(user))
-        && (filter.queues.is_empty()
-            || filter.queues.iter().any(|it| it.strip_prefix("root.").unwrap_or(it) == queue))
+        && (filter.queues.is_empty() || filter.queues.iter().any(|it| without_root(it) == queue))
         && filter.name.as_ref().is_none_or(|wanted| wanted == name)
         && (filter.scope != OWN_SCOPE || user == caller)
         && is_within(filter.started_from, filter.started_until, application.submitted_at)
@@ -127,7 +128,7 @@ fn whereabouts(application: &Application) -> (String, i32) {
     match said_at_registration(application) {
         Some(Whereabouts { host, rpc_port, .. }) => (host, rpc_port),
         None if application.state() == ApplicationState::Running => (String::new(), -1),
-        None => ("N/A".into(), -1),
+        None => (NOT_AVAILABLE.into(), -1),
     }
 }
 
@@ -169,7 +170,7 @@ fn attempt_report(application: &Application, id: AttemptId) -> AttemptReport {
         application.masters.iter().find(|master| master.container.is_some_and(|it| it.attempt_id() == id));
     let earlier = AttemptReport {
         id: id.to_hadoop(),
-        host: "N/A".into(),
+        host: NOT_AVAILABLE.into(),
         rpc_port: -1,
         state: AttemptState::Failed as i32,
         diagnostics: master.map(|master| master.cause.clone()).unwrap_or_default(),

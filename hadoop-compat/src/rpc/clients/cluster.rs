@@ -11,11 +11,10 @@ use ryarn_proto::{ApplicationState, NodeState, Queue};
 use ryarn_resourcemanager::QueueRights;
 
 use super::Client;
-use super::submission::queue_named;
+use crate::queue_tree::{self, Capacities, ROOT, is_child, is_within};
 use crate::rpc::fault::Fault;
 use crate::rpc::records::ToHadoop;
 
-const ROOT: &str = "root";
 const QUEUE_RUNNING: i32 = 2;
 const QUEUE_DRAINING: i32 = 3;
 const MAY_SUBMIT: i32 = 1;
@@ -97,24 +96,23 @@ impl Client<'_> {
     pub(super) async fn queue(&self, request: QueueRequest) -> Result<QueueAnswer, Fault> {
         let queues = self.handle.list_queues(self.caller).await?;
         let share = queues.iter().filter(|queue| queue.leaf).map(|queue| queue.share).sum::<f64>().min(1.0);
-        let root = Queue { guarantee: 1.0, maximum: 1.0, share, ..Queue::default() };
-        let name = queue_named(&request.name, &queues);
+        let root = queue_tree::root(share);
+        let name = queue_tree::native_name(&request.name, &queues);
         let Some(queue) = queues.iter().find(|queue| queue.name == name).or((name == ROOT).then_some(&root))
         else {
             return Ok(QueueAnswer::default());
         };
-        let depth = if !request.with_children {
-            0
-        } else if request.recursive {
-            usize::MAX
-        } else {
-            1
+        let depth = match (request.with_children, request.recursive) {
+            (false, _) => 0,
+            (true, false) => 1,
+            (true, true) => usize::MAX,
         };
-        let mut info = queue_info(queue, &queues, depth);
+        let parent = queues.iter().find(|parent| is_child(queue, parent)).unwrap_or(&root);
+        let mut info = queue_info(queue, parent, &queues, depth);
         if request.with_applications {
             let states = vec![ApplicationState::Accepted.into(), ApplicationState::Running.into()];
-            let within = queues.iter().map(|it| it.name.clone()).filter(|name| below(queue, name).is_some());
-            let queues = within.chain([queue.name.clone()]).collect();
+            let queues =
+                queues.iter().map(|it| it.name.clone()).filter(|name| is_within(name, queue)).collect();
             info.applications = self
                 .applications(ApplicationFilter { states, queues, ..ApplicationFilter::default() })
                 .await?
@@ -124,27 +122,17 @@ impl Client<'_> {
     }
 }
 
-/// The rest of the name of a queue within `outer`. The root has no name.
-fn below<'a>(outer: &Queue, name: &'a str) -> Option<&'a str> {
-    if outer.name.is_empty() { Some(name) } else { name.strip_prefix(&outer.name)?.strip_prefix('.') }
-}
-
-/// Hadoop gives shares as parts of the parent's, and use as a part of the guarantee.
-fn queue_info(queue: &Queue, all: &[Queue], depth: usize) -> QueueInfo {
-    let is_child =
-        |outer: &Queue, inner: &Queue| below(outer, &inner.name).is_some_and(|rest| !rest.contains('.'));
-    let (guarantee, maximum) =
-        all.iter().find(|outer| is_child(outer, queue)).map_or((1.0, 1.0), |it| (it.guarantee, it.maximum));
-    let part = |own: f64, whole: f64| if whole > 0.0 { own / whole } else { own } as f32;
-    let children = all.iter().filter(|inner| depth > 0 && is_child(queue, inner));
+fn queue_info(queue: &Queue, parent: &Queue, all: &[Queue], depth: usize) -> QueueInfo {
+    let Capacities { guarantee, maximum, used } = Capacities::of(queue, parent);
+    let children = all.iter().filter(|child| depth > 0 && is_child(child, queue));
     QueueInfo {
         name: if queue.name.is_empty() { ROOT } else { &queue.name }.into(),
-        path: format!("{ROOT}.{}", queue.name).trim_end_matches('.').into(),
-        capacity: part(queue.guarantee, guarantee),
-        maximum_capacity: part(queue.maximum, maximum),
-        current_capacity: part(queue.share, queue.guarantee),
+        path: queue_tree::path(queue),
+        capacity: guarantee as f32,
+        maximum_capacity: maximum as f32,
+        current_capacity: used as f32,
         state: if queue.removed { QUEUE_DRAINING } else { QUEUE_RUNNING },
-        children: children.map(|child| queue_info(child, all, depth - 1)).collect(),
+        children: children.map(|child| queue_info(child, queue, all, depth - 1)).collect(),
         applications: Vec::new(),
         accessible_labels: vec!["*".into()],
     }

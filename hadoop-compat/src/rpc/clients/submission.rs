@@ -6,13 +6,15 @@ use ryarn_hadoop_wire::{
     ContainerPlan, Done, MoveRequest, NewApplication, Nothing, OfApplication, SubmissionContext,
     SubmitRequest,
 };
-use ryarn_proto::{Queue, Resources, Submission};
+use ryarn_proto::{Resources, Submission};
 
 use super::Client;
+use crate::queue_tree;
 use crate::rpc::fault::{Fault, INVALID_SIZE, YARN};
 use crate::rpc::records::{ToHadoop, ToNative};
 use crate::rpc::survey::Room;
 use crate::rpc::{NODE_LABEL, launch};
+use crate::vocabulary::millis;
 
 /// The caller asks again, after a pause of its own, until the application has ended.
 const KILL_PATIENCE: Duration = Duration::from_secs(2);
@@ -20,15 +22,6 @@ const KILL_PATIENCE: Duration = Duration::from_secs(2);
 const NO_QUEUE: &str = "default";
 /// Hadoop's default, by which masters tell whether they are the last.
 const DEFAULT_ATTEMPTS: i32 = 2;
-
-/// The native name of a queue that Hadoop's callers may name from `root`, or by its last part if that is unique.
-pub fn queue_named(name: &str, queues: &[Queue]) -> String {
-    let is_known = |name: &&str| queues.iter().any(|queue| queue.name == *name);
-    let from_root = name.strip_prefix("root.");
-    let mut leaves = queues.iter().filter(|queue| queue.leaf && queue.name.rsplit('.').next() == Some(name));
-    let unique = leaves.next().filter(|_| leaves.next().is_none()).map(|queue| &*queue.name);
-    Some(name).filter(is_known).or(from_root).or(unique).unwrap_or(name).into()
-}
 
 impl Client<'_> {
     pub(super) async fn room(&self) -> Result<Room, Fault> {
@@ -60,7 +53,7 @@ impl Client<'_> {
             queue: if context.queue == NO_QUEUE {
                 String::new()
             } else {
-                queue_named(&context.queue, &room.survey.queues)
+                queue_tree::native_name(&context.queue, &room.survey.queues)
             },
             max_attempts: max_attempts as u32,
             priority: context.priority.priority,
@@ -78,7 +71,7 @@ impl Client<'_> {
                 return Err(Fault::new(YARN, "the submission gives no command for its master"));
             }
             submission.master_size = Some(master_size(&context, &room)?);
-            let submitted_at = Some(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64);
+            let submitted_at = Some(millis(SystemTime::now()));
             let plan = ContainerPlan {
                 launch: context.master,
                 site: self.site.clone(),
@@ -104,7 +97,7 @@ impl Client<'_> {
         &self,
         MoveRequest { id, queue }: MoveRequest,
     ) -> Result<Nothing, Fault> {
-        let queue = queue_named(&queue, &self.handle.list_queues(self.caller).await?);
+        let queue = queue_tree::native_name(&queue, &self.handle.list_queues(self.caller).await?);
         self.handle
             .move_application(self.caller, ryarn_proto::MoveRequest { id: Some(id.to_native()), queue })
             .await?;
@@ -123,23 +116,4 @@ fn master_size(context: &SubmissionContext, room: &Room) -> Result<Resources, Fa
     let asked =
         asked.ok_or_else(|| Fault::new(INVALID_SIZE, "the submission gives no size for its master"))?;
     Ok(Resources { cpu_millis: 0, ..room.size_for(asked)? })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_queue_goes_by_any_of_hadoops_names_for_it() {
-        let queues = ["a.x", "a.y", "b.y", "x"].map(|name| Queue {
-            name: name.into(),
-            leaf: true,
-            ..Queue::default()
-        });
-        let named = |name, known: usize| queue_named(name, &queues[..known]);
-        assert_eq!(
-            [named("root.a.x", 4), named("x", 3), named("x", 4), named("y", 4)],
-            ["a.x", "a.x", "x", "y"]
-        );
-    }
 }

@@ -23,6 +23,7 @@ use crate::rpc::fault::{Fault, OUT_OF_STEP};
 use crate::rpc::records::{ToHadoop, ToNative, address};
 use crate::rpc::survey::Room;
 use crate::rpc::tokens;
+use crate::vocabulary::NOT_AVAILABLE;
 
 const BY_MEMORY: i32 = 0;
 const BY_CPU: i32 = 1;
@@ -81,7 +82,7 @@ pub fn after(response_id: i32) -> i32 {
 /// Masters may give their pages as `host:port`.
 pub fn with_scheme(url: String) -> String {
     match url.trim() {
-        "" | "N/A" => String::new(),
+        "" | NOT_AVAILABLE => String::new(),
         bare if !bare.contains("://") => format!("http://{bare}"),
         _ => url,
     }
