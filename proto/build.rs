@@ -9,7 +9,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .btree_map(".")
         // An order for use as a map key. It says nothing about fitting: `Resources::covers` does.
         .type_attribute(".ryarn.v1.Resources", "#[derive(Eq, PartialOrd, Ord)]");
-    for key in ["ApplicationId", "AttemptId", "ContainerId", "Origin", "Platform"] {
+    for key in ["ApplicationId", "AttemptId", "ContainerId", "SubmissionKey", "Origin", "Platform"] {
         builder = builder.type_attribute(format!(".ryarn.v1.{key}"), "#[derive(PartialOrd, Ord)]");
     }
     let mut compiler = protox::Compiler::new(["proto"])?;

@@ -7,11 +7,12 @@ use ryarn_proto::master_service_server::{self, MasterService, MasterServiceServe
 use ryarn_proto::node_service_server::{self, NodeService, NodeServiceServer};
 use ryarn_proto::{
     Application, ApplicationId, CertifyRequest, Chunk, DownloadRequest, DrainRequest, Empty, FromMaster,
-    FromNode, Invitation, ListApplicationsRequest, ListApplicationsResponse, ListCollectedLogsResponse,
-    ListNodesResponse, ListQueuesResponse, ListUsersResponse, LocateLogsResponse, LogChunk, LogDelivery,
-    MoveRequest, Name, NewApplicationRequest, NewApplicationResponse, Node, NodeCertificate, NodeCredential,
-    Outcome, ReadCollectedLogsRequest, SignInTicket, SpanBatch, Submission, SubmitResponse, ToMaster, ToNode,
-    UploadResponse, UserCredential, channel, introspection, required,
+    FromNode, Invitation, KeyHolder, ListApplicationsRequest, ListApplicationsResponse,
+    ListCollectedLogsResponse, ListNodesResponse, ListQueuesResponse, ListUsersResponse, LocateLogsResponse,
+    LogChunk, LogDelivery, MoveRequest, Name, NewApplicationRequest, NewApplicationResponse, Node,
+    NodeCertificate, NodeCredential, Outcome, ReadCollectedLogsRequest, SignInTicket, SpanBatch, Submission,
+    SubmissionKey, SubmitResponse, ToMaster, ToNode, UploadResponse, UserCredential, channel, introspection,
+    required,
 };
 use tokio_stream::StreamExt;
 use tokio_stream::wrappers::{ReceiverStream, WatchStream};
@@ -92,6 +93,11 @@ impl ClientService for Handle {
     async fn submit(&self, request: Request<Submission>) -> Answer<SubmitResponse> {
         let (caller, submission) = open(request)?;
         self.submit(&caller, submission).await.map(Response::new)
+    }
+
+    async fn find_key(&self, request: Request<SubmissionKey>) -> Answer<KeyHolder> {
+        let (caller, key) = open(request)?;
+        self.find_key(&caller, key).await.map(Response::new)
     }
 
     async fn watch(&self, request: Request<ApplicationId>) -> Answer<Self::WatchStream> {

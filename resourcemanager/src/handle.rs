@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ryarn_proto::{
-    Application, ApplicationId, ApplicationState, Chunk, DownloadRequest, FromMaster, FromNode,
+    Application, ApplicationId, ApplicationState, Chunk, DownloadRequest, FromMaster, FromNode, KeyHolder,
     ListApplicationsRequest, ListApplicationsResponse, NewApplicationResponse, Node, NodeAccess, Outcome,
-    Submission, SubmitResponse, ToMaster, ToNode,
+    Submission, SubmissionKey, SubmitResponse, ToMaster, ToNode,
 };
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_stream::{Stream, StreamExt};
@@ -132,6 +132,17 @@ impl Handle {
         self.call(accept).await?.await.map_err(stopped)?;
         let master_token = is_unmanaged.then(|| self.credentials.master_token(id.attempt(1)));
         Ok(SubmitResponse { master_token: master_token.unwrap_or_default() })
+    }
+
+    /// The caller's application that holds the key, once that is stored durably.
+    pub async fn find_key(&self, caller: &Caller, key: SubmissionKey) -> Result<KeyHolder, Status> {
+        let user = caller.user()?;
+        let find = move |driver: &mut Driver| {
+            let holder = driver.cluster.key_holder(&user, &key).unwrap_or_default();
+            Ok((driver.when_saved(holder.id.unwrap_or_default()), holder))
+        };
+        let (saved, holder) = self.call(find).await?;
+        saved.await.map(|()| holder).map_err(stopped)
     }
 
     /// Follows an application. The channel closes after its final state.

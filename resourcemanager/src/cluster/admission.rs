@@ -7,7 +7,7 @@ use ryarn_proto::{ApplicationId, ApplicationState, FinalStatus, Resources, Submi
 use tonic::Status;
 
 use super::application::Phase;
-use super::validation::{check_hashes, check_submission, uploads_of};
+use super::validation::{check_hashes, check_name, check_submission, uploads_of};
 use super::{ApplicationRecord, Cluster, Holder};
 use crate::queues::Part;
 use crate::scheduler::{Needs, NodeId, Offer};
@@ -110,6 +110,8 @@ impl Cluster {
             return Ok(());
         }
         check_submission(&mut submission)?;
+        check_name(&submission.fingerprint, "fingerprint")?;
+        submission.key.iter().try_for_each(|key| self.check_key(&user, key))?;
         self.queues().leaf(&submission.queue)?;
         self.admission.refuse_if_full(&user, self.live.len())?;
         let for_queue = || self.queue_obstacle(&submission.queue, &submission);

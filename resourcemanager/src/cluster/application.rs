@@ -103,6 +103,7 @@ impl Cluster {
             self.admission.unvetted.insert(id);
         }
         self.admission.enter(id, &record);
+        self.keys.hold(id, &record);
         let may_have_master = phase == Phase::Recovered;
         let application = Application {
             record,

@@ -196,11 +196,17 @@ impl Cluster {
 
     /// Adds to the history, and prunes those that finished longest ago.
     pub(super) fn remember(&mut self, id: ApplicationId, record: ApplicationRecord) {
+        match record.final_status() {
+            FinalStatus::Succeeded => self.keys.hold(id, &record),
+            _ => self.keys.release(id, &record),
+        }
         self.finished.insert(id, record);
         self.finish_order.push_back(id);
         let excess = self.finish_order.len().saturating_sub(self.settings.max_finished_applications);
         for oldest in Vec::from_iter(self.finish_order.drain(..excess)) {
-            for name in self.finished.remove(&oldest).map(|record| record.nodes).unwrap_or_default() {
+            let forgotten = self.finished.remove(&oldest).unwrap_or_default();
+            self.keys.release(oldest, &forgotten);
+            for name in forgotten.nodes {
                 if let Some(&node) = self.node_ids.get(&name) {
                     self.tell_node(node, |message| message.expired.push(oldest));
                 }

@@ -11,6 +11,7 @@ mod drain;
 mod ending;
 mod health;
 mod journal;
+mod keys;
 mod mailbox;
 mod masters;
 mod membership;
@@ -38,6 +39,7 @@ use admission::Admission;
 use application::Application;
 pub(crate) use drain::unknown_node;
 use journal::Journal;
+use keys::Keys;
 pub(crate) use masters::attempt_is_over;
 use membership::Member;
 use node_mail::NodeMail;
@@ -138,6 +140,7 @@ pub struct Cluster {
     journal: Journal,
     scheduler: Scheduler,
     admission: Admission,
+    keys: Keys,
     standings: BTreeMap<Holder, Standing>,
 
     live: Map<ApplicationId, Application>,
@@ -178,6 +181,7 @@ impl Cluster {
             scheduler: Scheduler::new(snapshot.epoch, settings.queues.clone()),
             settings,
             admission: Admission::default(),
+            keys: Keys::default(),
             standings: snapshot.standings.clone(),
             live: Map::default(),
             live_in_order: BTreeSet::new(),

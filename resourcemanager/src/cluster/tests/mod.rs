@@ -4,6 +4,7 @@ mod admin;
 mod claims;
 mod faults;
 mod health;
+mod keys;
 mod lifecycle;
 mod limits;
 mod masters;
