@@ -9,7 +9,7 @@ use ryarn_client::{Cluster, Error};
 
 use crate::builtin::{self, grep, sort, tera, wordcount};
 use crate::client::{JobOptions, Programs};
-use crate::program::{OWN_EXECUTABLE, exec, fail};
+use crate::program::{OWN_EXECUTABLE, exec, fail, serve};
 use crate::{Driver, Request};
 
 /// The jobs.
@@ -114,7 +114,7 @@ pub fn run(command: Command, cluster: impl FnOnce() -> Result<Cluster, Error>) -
     }
 }
 
-/// Runs the tasks of a built-in job, in a container.
+/// Runs the tasks of a built-in job, in a container or for `--rerun`.
 pub fn worker() -> ExitCode {
-    crate::worker::main(builtin::jobs())
+    serve(builtin::jobs())
 }

@@ -10,11 +10,11 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use ryarn_client::{Cluster, Error, Interrupts, note};
 
-use crate::client::{JobOptions, Programs};
+use crate::client::{JobOptions, Programs, rerun};
 use crate::{Driver, Job, wire, worker};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-const VERSION_VARIABLE: &str = "RYARN_EXEC_VERSION";
+pub(crate) const VERSION_VARIABLE: &str = "RYARN_EXEC_VERSION";
 const EXECUTABLE_VARIABLE: &str = "RYARN_EXEC_EXECUTABLE";
 const DESCRIPTION_VARIABLE: &str = "RYARN_EXEC_CLUSTER";
 const EMBEDDED_VARIABLE: &str = "RYARN_EXEC_EMBEDDED";
@@ -28,7 +28,7 @@ pub fn main(jobs: impl IntoIterator<Item = Job>, drive: impl FnOnce(&mut Driver)
     let jobs = jobs.into_iter().collect();
     let mut arguments = env::args_os().skip(1).peekable();
     if env::var_os(VERSION_VARIABLE).is_none() && arguments.next_if_eq(wire::WORKER_COMMAND).is_some() {
-        return worker::main(jobs);
+        return serve(jobs);
     }
     let (options, arguments) = JobOptions::extract(arguments).unwrap_or_else(|error| error.exit());
     match handed_over() {
@@ -36,6 +36,15 @@ pub fn main(jobs: impl IntoIterator<Item = Job>, drive: impl FnOnce(&mut Driver)
             Driver::new(jobs, options, arguments, programs, || Ok(cluster)).exit_with(drive)
         }
         Err(error) => fail(&error),
+    }
+}
+
+/// Runs tasks: those of a master, or the one of `--rerun`.
+pub(crate) fn serve(jobs: Vec<Job>) -> ExitCode {
+    match &Vec::from_iter(env::args_os().skip(2))[..] {
+        [] => worker::main(jobs),
+        orders => rerun::task::main(jobs, orders)
+            .map_or_else(|error| fail(&Error::Failed(format!("{error:#}"))), |()| ExitCode::SUCCESS),
     }
 }
 
@@ -68,6 +77,11 @@ fn handed_over() -> Result<(Programs, Cluster), Error> {
     Ok((programs, cluster))
 }
 
+pub(crate) fn end_with_parent(command: &mut Command) {
+    // SAFETY: between fork and exec this makes one system call, and allocates nothing.
+    unsafe { command.pre_exec(|| Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?)) };
+}
+
 /// Runs a job author's program as a child, since an embedded cluster must be cleared away after it.
 pub(crate) fn exec(
     program: &OsString,
@@ -90,8 +104,7 @@ pub(crate) fn exec(
         .env(CONFIG_VARIABLE, std::path::absolute(&cluster.config_path).map_err(refused)?)
         .env(DESCRIPTION_VARIABLE, &cluster.description)
         .env(EMBEDDED_VARIABLE, cluster.embedded.to_string());
-    // SAFETY: between fork and exec this makes one system call, and allocates nothing.
-    unsafe { command.pre_exec(|| Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?)) };
+    end_with_parent(&mut command);
 
     let mut interrupts = Interrupts::listen().map_err(refused)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(refused)?;

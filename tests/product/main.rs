@@ -13,6 +13,7 @@ mod http;
 mod jobs;
 mod logs;
 mod node;
+mod pipelines;
 mod queues;
 mod readme;
 mod restarts;

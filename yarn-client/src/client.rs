@@ -69,11 +69,6 @@ impl Client {
         })
     }
 
-    /// For a cluster that never comes back once it is gone, as an embedded one does not.
-    pub fn without_patience(self) -> Self {
-        Self { patience: Duration::ZERO, ..self }
-    }
-
     /// Gets an id for a submission, and sends those of its files that the cluster lacks.
     pub async fn new_application(&self, uploads: &[Upload]) -> Result<ApplicationId, Error> {
         let request =

@@ -28,12 +28,12 @@ impl Client {
     pub async fn follow_with(
         &self,
         id: ApplicationId,
-        interrupts: &mut Interrupts,
+        interrupts: Option<&mut Interrupts>,
         mut changed: impl FnMut(&Application),
     ) -> Result<Application, Error> {
         let application = tokio::select! {
             end = self.until_final(id, |application| changed(&application)) => end?,
-            error = self.kill_when_interrupted(id, Some(interrupts)) => return Err(error),
+            error = self.kill_when_interrupted(id, interrupts) => return Err(error),
         };
         changed(&application);
         succeeded(application)

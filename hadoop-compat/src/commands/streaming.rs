@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use ryarn_client::{Cluster, Error, counters_text, note};
 use ryarn_mapreduce::streaming::{self, Event};
-use ryarn_proto::{Application, FinalStatus};
+use ryarn_proto::{Application, ApplicationId, FinalStatus};
 
 use super::java;
 use super::log::{self, quoted};
@@ -70,16 +70,22 @@ struct Console {
 }
 
 impl Console {
+    fn show_start(&mut self, id: ApplicationId, news: &str) {
+        self.is_submitted = true;
+        log::info(RYARN, &quoted(news));
+        log::info("impl.YarnClientImpl", &format!("Submitted application {id}"));
+        log::info(JOB, &format!("Running job: {}", job_id(id)));
+    }
+
     fn show(&mut self, event: Event) {
         match event {
             Event::Note(text) => log::info(RYARN, &quoted(text)),
             Event::Warning(text) => log::record("WARN", STREAM_JOB, &quoted(text)),
-            Event::Submitted { id, summary, .. } => {
-                self.is_submitted = true;
-                log::info(RYARN, &format!("The job has {summary}."));
-                log::info("impl.YarnClientImpl", &format!("Submitted application {id}"));
-                log::info(JOB, &format!("Running job: {}", job_id(id)));
+            Event::Submitted { id, summary, .. } => self.show_start(id, &format!("The job has {summary}.")),
+            Event::Attached { id, key, .. } => {
+                self.show_start(id, &format!("Attached to the job with the key {key:?}."))
             }
+            Event::Advice(text) => log::info(RYARN, text),
             Event::Detached(_) => log::info(STREAM_JOB, "Job is running in background."),
             Event::Progress { map, reduce } => log::info(JOB, &format!(" map {map}% reduce {reduce}%")),
             Event::AttemptFailed { attempt, cause } => {

@@ -21,6 +21,15 @@ pub enum Event<'a> {
         /// Its input and its numbers of tasks, in words.
         summary: &'a str,
     },
+    /// An earlier command with the same key has submitted the job.
+    Attached {
+        /// Its application.
+        id: ApplicationId,
+        /// Its name.
+        name: &'a str,
+        /// The key.
+        key: &'a str,
+    },
     /// The job is left running, as was asked.
     Detached(ApplicationId),
     /// Whole percentages, whenever one changes.
@@ -41,8 +50,10 @@ pub enum Event<'a> {
     Ended(&'a Application),
     /// The URL of the output, after success or detaching.
     Output(&'a str),
-    /// Why the command fails. It is the last event.
+    /// Why the command fails.
     Error(&'a str),
+    /// After the error, how to rerun the task that caused it. It holds a command, to be shown unchanged.
+    Advice(&'a str),
 }
 
 /// Where events go: to the caller's function, or else to stderr.
@@ -57,11 +68,14 @@ impl<'a> Console<'a> {
     pub fn tell(&mut self, event: Event) {
         match (&mut self.0, event) {
             (Some(show), event) => show(event),
-            (None, Event::Note(text)) => note(text),
+            (None, Event::Note(text) | Event::Advice(text)) => note(text),
             (None, Event::Warning(text)) => note(&format!("warning: {text}")),
             (None, Event::Error(text)) => note(&format!("error: {text}")),
             (None, Event::Submitted { id, name, summary }) => {
                 note(&format!("Submitted {name} as {id}: {summary}."))
+            }
+            (None, Event::Attached { id, name, key }) => {
+                note(&format!("Attached to {name}, submitted with the key {key:?} as {id}."))
             }
             (None, Event::Detached(id)) => drop(writeln!(std::io::stdout(), "{id}")),
             (None, _) => {}
@@ -73,9 +87,9 @@ impl<'a> Console<'a> {
         &mut self,
         client: &Client,
         id: ApplicationId,
-        interrupts: &mut Interrupts,
+        interrupts: Option<&mut Interrupts>,
     ) -> Result<Application, Error> {
-        let Some(show) = &mut self.0 else { return client.follow(id, Some(interrupts)).await };
+        let Some(show) = &mut self.0 else { return client.follow(id, interrupts).await };
         let (mut shown_notices, mut shown_progress) = (Vec::new(), None);
         let changed = |application: &Application| {
             let report = application.report.clone().unwrap_or_default();

@@ -1,81 +1,93 @@
 //! The part of a program that runs on the submitter's machine.
 
 use std::ffi::{OsStr, OsString};
-use std::path::PathBuf;
 use std::process::ExitCode;
+use std::rc::Rc;
+use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
-use ryarn_client::{Client, Cluster, Error, Interrupts};
-use ryarn_storage::Storage;
-use tokio::runtime::Runtime;
+use ryarn_client::{Cluster, Error, Interrupts};
+use ryarn_storage::{Location, Storage};
 
-use super::staging::{FreePlace, Hidden};
-use super::submit::{Shipped, submit};
+use super::intermediate::{Intermediate, Intermediates};
+use super::rerun::{Attempt, CommandLine, Target, rerun};
+use super::session::{FindCluster, Session, Started};
+use super::staging::{Place, ensure_free};
+use super::submit::Keyed;
 use super::{Console, Event, JobOptions, Planned, Programs, Request};
 use crate::{Counters, Job};
 
-type FindCluster<'a> = Box<dyn FnOnce() -> Result<Cluster, Error> + 'a>;
-
-/// Submits a program's jobs, one after another.
+/// Submits a program's jobs, one after another. [`main`](crate::main) hands it to the program.
 pub struct Driver<'a> {
-    jobs: Vec<Job>,
+    jobs: Vec<Rc<Job>>,
     options: JobOptions,
     arguments: Vec<OsString>,
     programs: Programs,
     find_cluster: Option<FindCluster<'a>>,
-    session: Option<Session>,
+    session: Option<Rc<Session>>,
+    intermediates: Intermediates,
     pub(crate) console: Console<'a>,
-    pub(crate) submitted: bool,
-    has_intermediates: bool,
-}
-
-struct Session {
-    shipped: Shipped,
-    client: Client,
-    runtime: Runtime,
-    embedded: bool,
-}
-
-/// A place for one job's output that the next job reads. It is removed when this is dropped.
-pub struct Intermediate {
-    path: PathBuf,
-    _folder: Hidden,
-}
-
-impl AsRef<OsStr> for Intermediate {
-    fn as_ref(&self) -> &OsStr {
-        self.path.as_os_str()
-    }
+    /// The words after `ryarn` that run this command again.
+    pub(crate) command: Vec<OsString>,
+    /// How many jobs came before the next.
+    step: u32,
+    /// Whether any work has been started, after which an error is no refusal.
+    pub(crate) has_begun: bool,
+    /// The attempt that has failed the latest job.
+    blamed: Option<Target>,
+    rerun_outcome: Option<Result<()>>,
 }
 
 impl<'a> Driver<'a> {
     pub(crate) fn new(
         jobs: Vec<Job>,
-        options: JobOptions,
+        mut options: JobOptions,
         arguments: Vec<OsString>,
         programs: Programs,
         find_cluster: impl FnOnce() -> Result<Cluster, Error> + 'a,
     ) -> Self {
-        let find_cluster: Option<FindCluster> = Some(Box::new(find_cluster));
+        if options.rerun.is_some() {
+            (options.key, options.detach) = (None, false);
+        }
+        let exec = |_| ["mr".into(), "exec".into(), env::current_exe().unwrap_or_default().into()];
         Self {
-            jobs,
+            jobs: jobs.into_iter().map(Rc::new).collect(),
+            command: programs.own.iter().flat_map(exec).chain(env::args_os().skip(1)).collect(),
             options,
             arguments,
             programs,
-            find_cluster,
+            find_cluster: Some(Box::new(find_cluster)),
             session: None,
+            intermediates: Intermediates::default(),
             console: Console::default(),
-            submitted: false,
-            has_intermediates: false,
+            step: 0,
+            has_begun: false,
+            blamed: None,
+            rerun_outcome: None,
         }
     }
 
-    /// Runs `drive`, and shows its error, which is a refusal if no job had been submitted.
     pub(crate) fn exit_with(mut self, drive: impl FnOnce(&mut Self) -> Result<()>) -> ExitCode {
-        let Err(error) = drive(&mut self) else { return ExitCode::SUCCESS };
+        self.conduct(drive).map_or_else(|error| error.exit_code(), |()| ExitCode::SUCCESS)
+    }
+
+    /// Runs `drive`, and shows its error.
+    pub(crate) fn conduct(&mut self, drive: impl FnOnce(&mut Self) -> Result<()>) -> Result<(), Error> {
+        let outcome = drive(self).and_then(|()| match &self.options.rerun {
+            Some(target) => bail!("the command has no job {} to rerun a task of", target.step + 1),
+            None => Ok(()),
+        });
+        let Err(error) = self.rerun_outcome.take().unwrap_or(outcome) else {
+            self.intermediates.remove_spent();
+            return Ok(());
+        };
         self.console.tell(Event::Error(&format!("{error:#}")));
-        let otherwise = if self.submitted { Error::Failed } else { Error::Refused };
-        error.downcast().unwrap_or_else(|_| otherwise(String::new())).exit_code()
+        if let Some(target) = self.blamed.take() {
+            let advice = self.command_line(&target).advice(&target);
+            self.console.tell(Event::Advice(&advice));
+        }
+        let otherwise = if self.has_begun { Error::Failed } else { Error::Refused };
+        Err(error.downcast().unwrap_or_else(|error| otherwise(format!("{error:#}"))))
     }
 
     /// The program's arguments, less the options that every job takes.
@@ -97,98 +109,157 @@ impl<'a> Driver<'a> {
             !self.options.detach,
             "this is a chain of jobs, which the client starts in turn; leave out --detach"
         );
-        let storage = Storage::from_environment(self.options.settings().0);
-        let folder = FreePlace::check(&storage, output.as_ref())?.hidden_neighbour("intermediate")?;
-        self.has_intermediates = true;
-        Ok(Intermediate { path: folder.location.join("parts").url(), _folder: folder })
+        let output = Storage::from_environment(self.options.settings().0).locate(output)?;
+        if self.options.rerun.is_none() && !self.next_job_has_run()? {
+            ensure_free(&output)?;
+        }
+        self.intermediates.add(output, self.options.key.as_ref())
     }
 
     /// Runs the job called `job` to its end, with its progress on stderr. The folder `output` appears whole
-    /// or not at all. With `--detach`, this returns once the job is submitted, and the counters are empty.
+    /// or not at all.
+    ///
+    /// With `--detach`, this returns once the job is submitted, and the counters are empty. With `--key`, it
+    /// follows the job that an earlier run of the command submitted, if there is one. With `--rerun`, it runs one
+    /// task of the job that is named, and then returns an error, which is to end the program.
     pub fn run(&mut self, job: &str, request: Request, output: impl AsRef<OsStr>) -> Result<Counters> {
-        let detach = self.options.detach;
-        ensure!(!(detach && self.submitted), "--detach leaves one job running, and this program has more");
-        let mut named = self.jobs.iter().filter(|known| known.name == job);
-        let job = named.next().with_context(|| format!("the program has no job called {job:?}"))?;
-        ensure!(named.next().is_none(), "the program has two jobs called {:?}; rename one", job.name);
-        // Planning may be interrupted at once, unless that would leave a folder behind.
-        let early_interrupts = self.has_intermediates.then(Interrupts::listen);
-        let storage = request.storage(&self.options.settings());
-        let output = FreePlace::check(&storage, output.as_ref())?;
-        let planned = Planned::with_storage(job, &request, self.options.settings(), storage)?;
-        let name = job.name;
+        ensure!(
+            !(self.options.detach && self.has_begun),
+            "--detach leaves one job running, and this program has more"
+        );
+        ensure!(
+            self.options.debugger.is_none() || self.options.rerun.is_some(),
+            "--debugger needs --rerun ATTEMPT, which a failed job prints"
+        );
+        let job = self.job_called(job)?;
+        self.intermediates.remove_spent();
+        self.blamed = None;
+        let counters = self.run_step(&job, &request, output.as_ref());
+        self.step += 1;
+        counters
+    }
 
-        if let Some(find_cluster) = self.find_cluster.take() {
-            self.session = Some(Session::open(&self.programs, find_cluster, detach, &mut self.console)?);
-        }
-        let Session { shipped, client, runtime, embedded } =
-            self.session.as_ref().context("the cluster is not usable")?;
-        if !self.submitted {
-            for (key, known) in planned.settings.near_misses() {
-                self.console
-                    .tell(Event::Warning(&format!("ryarn does not read -D {key}; did you mean {known}?")));
-            }
-        }
-        let mut interrupts = early_interrupts.unwrap_or_else(Interrupts::listen)?;
-        let mut staging = output.hidden_neighbour("staging")?;
-        let summary = planned.summary();
-        let id = runtime.block_on(async {
-            tokio::select! {
-                id = submit(client, shipped, planned, &output.location, &staging.location) => id,
-                // Should the submission have arrived, its master finds no staging folder, and gives up.
-                _ = interrupts.next() => Err(Error::Killed(format!("{name} was interrupted before it started")).into()),
-            }
-        })?;
-        // From here on, the application removes it.
-        staging.is_kept = true;
-        self.submitted = true;
-        self.console.tell(Event::Submitted { id, name, summary: &summary });
+    fn job_called(&self, name: &str) -> Result<Rc<Job>> {
+        let mut named = self.jobs.iter().filter(|job| job.name == name);
+        let job = named.next().with_context(|| format!("the program has no job called {name:?}"))?;
+        ensure!(named.next().is_none(), "the program has two jobs called {name:?}; rename one");
+        Ok(job.clone())
+    }
 
+    fn run_step(&mut self, job: &Job, request: &Request, output: &OsStr) -> Result<Counters> {
+        let settings = self.options.settings();
+        let storage = request.storage(&settings);
+        let output = storage.locate(output)?;
+        match &self.options.rerun {
+            Some(Target { step, attempt }) if *step <= self.step => {
+                self.rerun_outcome.get_or_insert_with(|| {
+                    let planned = Planned::with_storage(job, request, settings, storage)?;
+                    self.has_begun = true;
+                    rerun(&planned, &output, attempt, self.options.debugger.as_ref(), &mut self.console)
+                });
+                bail!("--rerun runs one task, and nothing after it");
+            }
+            Some(_) if output.find()?.is_some() => return Ok(Counters::default()),
+            _ => {}
+        }
+        let started = self.start(job, request, &output, storage)?;
+        self.has_begun = true;
         let mut counters = Counters::default();
-        if detach {
-            self.console.tell(Event::Detached(id));
-        } else {
-            let outcome = runtime.block_on(self.console.follow(client, id, &mut interrupts));
-            let application = outcome.map_err(with_memory_remedy).inspect_err(|error| {
-                // A full disk, or the death of an embedded cluster, may have stopped its clean-up.
-                staging.is_kept = !(matches!(error, Error::Failed(_)) || *embedded);
-            })?;
-            counters.add_all(application.report.unwrap_or_default().counters);
+        if let (true, Started::Submitted { id, .. } | Started::Attached(id)) = (self.options.detach, &started)
+        {
+            self.console.tell(Event::Detached(*id));
+            return Ok(counters);
         }
+        let outcome = self.session()?.follow(started, &mut self.console);
+        if let Err(Error::Failed(cause)) = &outcome {
+            self.blamed = Attempt::blamed_in(cause).map(|attempt| Target { step: self.step, attempt });
+        }
+        counters.add_all(outcome?.report.unwrap_or_default().counters);
         Ok(counters)
     }
-}
 
-/// The cluster reports a master's memory kill, and knows nothing of the setting.
-fn with_memory_remedy(error: Error) -> Error {
-    let sign = format!("the last one ended so: exit status {}", ryarn_proto::exit_status::OVER_MEMORY);
-    match error {
-        Error::Failed(cause) if cause.contains(&sign) => Error::Failed(format!(
-            "{cause}\nGive the master more memory with -D {}=MIB",
-            crate::settings::MASTER_MEMORY
-        )),
-        other => other,
+    /// Submits the job, unless an earlier command with the same key has.
+    fn start(
+        &mut self,
+        job: &Job,
+        request: &Request,
+        output: &Location,
+        storage: Storage,
+    ) -> Result<Started> {
+        let Some(key) = self.options.key.as_ref().map(|key| key.step(self.step)) else {
+            return self.submit(job, request, output, storage, None);
+        };
+        let program = self.session()?.shipped.own_hash().to_owned();
+        let fingerprint = request.fingerprint(job, &program, self.options.settings(), output, &storage)?;
+        let keyed = Keyed { key, fingerprint };
+        if let Some(attached) = self.attach(job, &keyed, output)? {
+            return Ok(attached);
+        }
+        self.submit(job, request, output, storage, Some(&keyed)).or_else(|error| match error.downcast_ref() {
+            Some(Error::Unreachable(_) | Error::Killed(_)) => Err(error),
+            // Another client may have taken the key meanwhile, and even have made the output.
+            _ => self.attach(job, &keyed, output)?.ok_or(error),
+        })
     }
-}
 
-impl Session {
-    fn open(
-        programs: &Programs,
-        find_cluster: FindCluster,
-        detach: bool,
-        console: &mut Console,
-    ) -> Result<Self> {
-        // An embedded cluster is starting meanwhile.
-        let shipped = programs.ship()?;
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let cluster = find_cluster()?;
-        ensure!(
-            !(detach && cluster.embedded),
-            "--detach needs a cluster that outlives the command; make one with `ryarn init` and `ryarn up`"
-        );
-        console.tell(Event::Note(&format!("Using {}.", cluster.description)));
-        let client = runtime.block_on(async { Client::open(&cluster.config_path) })?;
-        let client = if cluster.embedded { client.without_patience() } else { client };
-        Ok(Self { shipped, client, runtime, embedded: cluster.embedded })
+    fn attach(&mut self, job: &Job, keyed: &Keyed, output: &Location) -> Result<Option<Started>> {
+        let lasting = Some(output).filter(|output| !self.intermediates.is_resumable(output));
+        let Some(id) = self.session()?.holder(keyed, lasting)? else { return Ok(None) };
+        self.console.tell(Event::Attached { id, name: job.name, key: &keyed.key.text });
+        Ok(Some(Started::Attached(id)))
+    }
+
+    fn next_job_has_run(&mut self) -> Result<bool> {
+        let key = self.options.key.as_ref().map(|key| key.step(self.step));
+        key.map_or(Ok(false), |key| self.session()?.is_held(&key))
+    }
+
+    fn submit(
+        &mut self,
+        job: &Job,
+        request: &Request,
+        output: &Location,
+        storage: Storage,
+        keyed: Option<&Keyed>,
+    ) -> Result<Started> {
+        // Planning may be interrupted at once, unless that would leave a folder behind.
+        let early_interrupts = (!self.intermediates.is_empty()).then(Interrupts::listen);
+        ensure_free(output)?;
+        let place = Place::check(output.clone())?;
+        let planned = Planned::with_storage(job, request, self.options.settings(), storage)?;
+        let session = self.session()?;
+        for (key, known) in planned.settings.near_misses().filter(|_| !self.has_begun) {
+            self.console
+                .tell(Event::Warning(&format!("ryarn does not read -D {key}; did you mean {known}?")));
+        }
+        let interrupts = early_interrupts.unwrap_or_else(Interrupts::listen)?;
+        session.submit(planned, &place, keyed, interrupts, &mut self.console)
+    }
+
+    fn session(&mut self) -> Result<Rc<Session>> {
+        if let Some(find_cluster) = self.find_cluster.take() {
+            let session = Session::open(&self.programs, find_cluster, &self.options)?;
+            self.console.tell(Event::Note(&format!("Using {}.", session.cluster.description)));
+            self.session = Some(Rc::new(session));
+        }
+        self.session.clone().context("the cluster is not usable")
+    }
+
+    /// This command, in a form that works in another of the user's shells.
+    fn command_line(&self, target: &Target) -> CommandLine {
+        let site = Storage::from_environment(self.options.settings().0).site_folder();
+        // The jobs before the target's may have to run again.
+        let cluster = self.session.as_ref().map(|session| &session.cluster).filter(|_| target.step > 0);
+        let variables = [
+            ("HADOOP_CONF_DIR", site.map(Into::into)),
+            ("HADOOP_USER_NAME", env::var_os("HADOOP_USER_NAME")),
+            ("RYARN_CONFIG", cluster.filter(|it| !it.embedded).map(|it| it.config_path.clone().into())),
+        ];
+        let ryarn = fs::canonicalize(&self.programs.ryarn).unwrap_or_else(|_| "ryarn".into());
+        CommandLine {
+            folder: env::current_dir().unwrap_or_else(|_| ".".into()),
+            variables: variables.into_iter().filter_map(|(name, value)| Some((name, value?))).collect(),
+            words: [ryarn.into()].into_iter().chain(self.command.iter().cloned()).collect(),
+        }
     }
 }

@@ -3,17 +3,21 @@
 mod console;
 mod driver;
 mod hosts;
+mod intermediate;
 mod options;
 mod plan;
 mod request;
+pub(crate) mod rerun;
 mod sample;
+mod session;
 mod splits;
 mod staging;
 mod submit;
 
 pub(crate) use console::Console;
 pub use console::Event;
-pub use driver::{Driver, Intermediate};
+pub use driver::Driver;
+pub use intermediate::Intermediate;
 pub(crate) use options::JobOptions;
 pub(crate) use plan::Planned;
 pub use request::Request;

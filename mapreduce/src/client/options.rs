@@ -3,7 +3,9 @@
 use std::ffi::OsString;
 
 use clap::{Args, Parser};
+use ryarn_client::Key;
 
+use super::rerun::{Debugger, Target};
 use crate::Settings;
 use crate::settings::{QUEUE, REDUCES};
 
@@ -12,17 +14,29 @@ use crate::settings::{QUEUE, REDUCES};
 pub(crate) struct JobOptions {
     /// How many reducers to run [default: chosen from the size of the input]
     #[arg(long, value_name = "N", overrides_with = "reducers")]
-    reducers: Option<u32>,
+    pub reducers: Option<u32>,
     /// The queue to run in
     #[arg(long, value_name = "QUEUE", overrides_with = "queue")]
-    queue: Option<String>,
+    pub queue: Option<String>,
     /// A setting, by Hadoop's name or one of the job's own
     #[arg(short = 'D', value_name = "KEY=VALUE", value_parser = parse_setting)]
-    settings: Vec<(String, String)>,
+    pub settings: Vec<(String, String)>,
     /// Print the application's id, and leave it running
     #[arg(long, overrides_with = "detach")]
     pub detach: bool,
+    /// If your job with this key runs or has succeeded, follow that one instead of submitting another
+    #[arg(long, overrides_with = "key")]
+    pub key: Option<Key>,
+    /// Run only this attempt's task, on this machine, and discard its output
+    #[arg(long, value_name = "ATTEMPT", overrides_with = "rerun")]
+    pub rerun: Option<Target>,
+    /// Rerun it under gdb, lldb, pdb, or any command such as 'strace -f'
+    #[arg(long, value_name = "COMMAND", overrides_with = "debugger")]
+    pub debugger: Option<Debugger>,
 }
+
+/// The long options that take a value.
+const WITH_VALUE: [&str; 5] = ["--reducers", "--queue", "--key", "--rerun", "--debugger"];
 
 fn parse_setting(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) =
@@ -31,11 +45,6 @@ fn parse_setting(text: &str) -> Result<(String, String), &'static str> {
 }
 
 impl JobOptions {
-    /// For a command line that has made settings of the other options.
-    pub fn detaching(detach: bool) -> Self {
-        Self { detach, ..Self::default() }
-    }
-
     /// Takes the options out of a program's arguments, and leaves the program its own, whatever they are.
     pub fn extract(
         mut arguments: impl Iterator<Item = OsString>,
@@ -49,15 +58,14 @@ impl JobOptions {
 
         let (mut ours, mut theirs) = (Vec::new(), Vec::new());
         while let Some(argument) = arguments.next() {
-            match &*argument.to_string_lossy() {
+            let text = argument.to_string_lossy().into_owned();
+            let has_value = text.split_once('=').is_some_and(|(name, _)| WITH_VALUE.contains(&name));
+            match &*text {
                 "--" => theirs.extend(&mut arguments),
-                "--reducers" | "--queue" | "-D" => {
+                name if name == "-D" || WITH_VALUE.contains(&name) => {
                     ours.extend([argument].into_iter().chain(arguments.next()))
                 }
-                "--detach" => ours.push(argument),
-                text if ["--reducers=", "--queue=", "-D"].iter().any(|start| text.starts_with(start)) => {
-                    ours.push(argument)
-                }
+                text if text == "--detach" || text.starts_with("-D") || has_value => ours.push(argument),
                 _ => theirs.push(argument),
             }
         }
@@ -70,6 +78,9 @@ impl JobOptions {
             self.settings.iter().map(|(key, value)| format!("-D{key}={value}")).collect();
         arguments.extend(self.reducers.map(|reducers| format!("--reducers={reducers}")));
         arguments.extend(self.queue.iter().map(|queue| format!("--queue={queue}")));
+        arguments.extend(self.key.iter().map(|key| format!("--key={key}")));
+        arguments.extend(self.rerun.iter().map(|target| format!("--rerun={target}")));
+        arguments.extend(self.debugger.iter().map(|debugger| format!("--debugger={debugger}")));
         arguments.extend(self.detach.then(|| "--detach".into()));
         arguments
     }

@@ -6,12 +6,14 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use ryarn_client::archive_format;
+use ryarn_client::{Upload, archive_format};
 use ryarn_proto::ArchiveFormat;
-use ryarn_storage::{Kind, Location, Storage};
+use ryarn_proto::hash::ContentHasher;
+use ryarn_storage::{Kind, Location, Storage, is_secret};
 use tempfile::{NamedTempFile, TempPath};
 
-use crate::Settings;
+use crate::settings::{JOB_NAME, QUEUE};
+use crate::{Job, Settings};
 
 pub(super) enum Source {
     Files(Vec<OsString>),
@@ -69,6 +71,42 @@ impl Request {
     /// `settings` are the command line's.
     pub(super) fn storage(&self, settings: &Settings) -> Storage {
         Storage::from_environment(settings.0.iter().chain(&self.settings.0))
+    }
+
+    /// Tells this work from other work, without a look at the input, which may be gone. `program` is the hash
+    /// of the job's code, and `settings` are the command line's.
+    pub(super) fn fingerprint(
+        &self,
+        job: &Job,
+        program: &str,
+        mut settings: Settings,
+        output: &Location,
+        storage: &Storage,
+    ) -> Result<String> {
+        let mut hasher = ContentHasher::default();
+        let mut add = |fact: &[&[u8]]| {
+            fact.iter().for_each(|part| {
+                [&part.len().to_le_bytes(), *part].iter().for_each(|bytes| hasher.update(bytes))
+            })
+        };
+        add(&[job.name.as_bytes(), program.as_bytes(), &output.to_bytes()]);
+        match &self.source {
+            Source::Files(inputs) => {
+                for input in inputs {
+                    add(&[b"input", &storage.locate(input)?.to_bytes()]);
+                }
+            }
+            Source::Rows(count) => add(&[b"rows", &count.to_le_bytes()]),
+        }
+        settings.0.extend(self.settings.0.clone());
+        // These may differ from one try to the next, and do not change the output.
+        settings.0.retain(|key, _| !is_secret(key) && ![JOB_NAME, QUEUE].contains(&key.as_str()));
+        settings.0.iter().for_each(|(key, value)| add(&[b"setting", key.as_bytes(), value.as_bytes()]));
+        for (name, file) in self.checked_side_files(storage)? {
+            let content = Upload::file(&file.path)?;
+            add(&[file.archive.as_str_name().as_bytes(), name.as_bytes(), content.hash().as_bytes()]);
+        }
+        Ok(hasher.finish())
     }
 
     pub(super) fn checked_side_files(&self, storage: &Storage) -> Result<BTreeMap<String, SideFile>> {

@@ -1,26 +1,27 @@
 //! Checking an output, and making hidden folders beside it.
 
-use std::ffi::OsStr;
 use std::io::ErrorKind;
 
 use anyhow::{Context, Result, bail};
 use nix::unistd::{AccessFlags, access};
-use ryarn_storage::{Location, PendingOutput, Storage};
+use ryarn_storage::{Location, PendingOutput};
 
-/// A place where nothing is, and where the user can make a folder.
-pub(super) struct FreePlace {
+pub(super) fn ensure_free(output: &Location) -> Result<()> {
+    match output.status() {
+        Ok(_) => bail!("the output {output} already exists; remove it, or choose another"),
+        Err(error) if error.kind() == ErrorKind::NotFound && !output.name().is_empty() => Ok(()),
+        Err(error) => Err(error).with_context(|| unwritable(output)),
+    }
+}
+
+/// A place where the user can make a folder.
+pub(super) struct Place {
     pub location: Location,
     nearest_folder: Location,
 }
 
-impl FreePlace {
-    pub fn check(storage: &Storage, written: &OsStr) -> Result<Self> {
-        let location = storage.locate(written)?;
-        match location.status() {
-            Ok(_) => bail!("the output {location} already exists; remove it, or choose another"),
-            Err(error) if error.kind() == ErrorKind::NotFound && !location.name().is_empty() => {}
-            Err(error) => return Err(error).with_context(|| unwritable(&location)),
-        }
+impl Place {
+    pub fn check(location: Location) -> Result<Self> {
         let mut nearest_folder = location.clone();
         while let Some(parent) = nearest_folder.parent() {
             nearest_folder = parent;
@@ -56,6 +57,13 @@ pub(super) struct Hidden {
     pub location: Location,
     pending: Option<PendingOutput>,
     pub is_kept: bool,
+}
+
+impl Hidden {
+    /// For a folder beside `output` that may not be there yet.
+    pub fn new(location: Location, output: &Location) -> Self {
+        Self { pending: PendingOutput::of(&location, output), location, is_kept: false }
+    }
 }
 
 impl Drop for Hidden {

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use prost::Message;
 use ryarn_client::{Client, Upload, platform_of};
 use ryarn_proto::token::Key;
-use ryarn_proto::{ApplicationId, Launch, LaunchFile, Platform, Resources, Submission};
+use ryarn_proto::{ApplicationId, Launch, LaunchFile, Platform, Resources, Submission, SubmissionKey};
 use ryarn_storage::{Location, SECRET};
 
 use super::Planned;
@@ -33,6 +33,19 @@ pub(super) struct Shipped {
     ryarn: Upload,
     own: Option<Upload>,
     platform: Platform,
+}
+
+impl Shipped {
+    /// Empty for a built-in job, which is the same work in every release.
+    pub fn own_hash(&self) -> &str {
+        self.own.as_ref().map_or("", Upload::hash)
+    }
+}
+
+/// What `--key` adds to a submission.
+pub(super) struct Keyed {
+    pub key: SubmissionKey,
+    pub fingerprint: String,
 }
 
 impl Programs {
@@ -62,6 +75,7 @@ pub(super) async fn submit(
     planned: Planned,
     output: &Location,
     staging: &Location,
+    keyed: Option<&Keyed>,
 ) -> Result<ApplicationId> {
     let Planned { mut tasks, splits, tuning, settings, storage, side_files, .. } = planned;
     tasks.output = output.to_bytes();
@@ -118,6 +132,8 @@ pub(super) async fn submit(
         largest_container: Some(largest),
         platform: Some(shipped.platform.clone()),
         cleanup: launch(&ryarn, wire::CLEANUP_COMMAND, &plan_file).map(with_credentials),
+        key: keyed.map(|keyed| keyed.key.clone()),
+        fingerprint: keyed.map(|keyed| keyed.fingerprint.clone()).unwrap_or_default(),
         ..Submission::default()
     };
     Ok(client.submit(submission).await?)

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::fmt::Display;
 use std::path::Path;
+use std::str::FromStr;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
@@ -10,6 +12,7 @@ use super::keys::{self, *};
 use super::process::{COMMAND_VARIABLE, LONGEST_VARIABLE};
 use super::shipping::Shipped;
 use crate::Settings;
+use crate::client::JobOptions;
 use crate::settings::{QUEUE, REDUCES};
 
 pub(super) const USAGE: &str = include_str!("usage.txt");
@@ -19,7 +22,7 @@ const SWITCHES: [&str; 9] =
 /// These take all the words up to the next flag.
 const LISTS: [&str; 4] = ["input", "file", "cacheFile", "cacheArchive"];
 const WITHOUT_EFFECT: [&str; 5] = ["libjars", "jt", "tokenCacheFile", "mapdebug", "reducedebug"];
-const OTHERS: [&str; 21] = [
+const OTHERS: [&str; 24] = [
     "D",
     "conf",
     "fs",
@@ -41,6 +44,9 @@ const OTHERS: [&str; 21] = [
     "cmdenv",
     "queue",
     "reducers",
+    "key",
+    "rerun",
+    "debugger",
 ];
 
 /// What a command line asks for.
@@ -49,7 +55,8 @@ pub(super) struct Arguments {
     pub output: String,
     pub settings: Settings,
     pub shipped: Vec<Shipped>,
-    pub detaches: bool,
+    /// Those that are not among the settings.
+    pub options: JobOptions,
     pub is_verbose: bool,
     pub warnings: Vec<String>,
 }
@@ -101,6 +108,12 @@ impl Flags {
     /// As in Hadoop, the first of a repeated flag counts.
     fn first(&self, name: &str) -> Option<&str> {
         self.all(name).next()
+    }
+
+    /// One of ryarn's own options. As for its other jobs, the last counts.
+    fn own<T: FromStr<Err: Display>>(&self, name: &str) -> Result<Option<T>> {
+        let parse = |text: &str| text.parse().map_err(|cause| anyhow!("--{name} {text:?}: {cause}"));
+        self.all(name).last().map(parse).transpose()
     }
 }
 
@@ -154,8 +167,22 @@ impl Arguments {
                 warnings.push(format!("as in Hadoop, {options} has no effect without {remedy}"));
             }
         }
-        let (detaches, is_verbose) = (flags.has("background") || flags.has("detach"), flags.has("verbose"));
-        Ok(Some(Self { inputs, output, settings, shipped, detaches, is_verbose, warnings }))
+        let options = JobOptions {
+            detach: flags.has("background") || flags.has("detach"),
+            key: flags.own("key")?,
+            rerun: flags.own("rerun")?,
+            debugger: flags.own("debugger")?,
+            ..JobOptions::default()
+        };
+        Ok(Some(Self {
+            inputs,
+            output,
+            settings,
+            shipped,
+            options,
+            is_verbose: flags.has("verbose"),
+            warnings,
+        }))
     }
 }
 

@@ -34,9 +34,9 @@ pub fn run(
 ) -> u8 {
     let mut console = Console::new(show.map(|show| show as _));
     let prepared = site_defaults()
-        .and_then(|site| Arguments::read(arguments, site))
+        .and_then(|site| Arguments::read(arguments.clone(), site))
         .and_then(|read| read.map(|read| prepare(read, &mut console)).transpose());
-    let (request, output, detach) = match prepared {
+    let (request, output, options) = match prepared {
         Ok(Some(prepared)) => prepared,
         Ok(None) => return std::io::stdout().write_all(USAGE.as_bytes()).map_or(BAD_USAGE_OR_FAILED, |()| 0),
         Err(error) => {
@@ -45,14 +45,15 @@ pub fn run(
         }
     };
     let programs = Programs { ryarn: OWN_EXECUTABLE.into(), own: None };
-    let mut driver = Driver::new(vec![job()], JobOptions::detaching(detach), Vec::new(), programs, cluster);
+    let mut driver = Driver::new(vec![job()], options, Vec::new(), programs, cluster);
     driver.console = console;
-    let Err(error) = driver.run(NAME, request, &output) else {
+    driver.command = ["mr".into(), "streaming".into()].into_iter().chain(arguments).collect();
+    let outcome = driver.conduct(|driver| {
+        driver.run(NAME, request, &output)?;
         driver.console.tell(Event::Output(&keys::as_url(&output).to_string_lossy()));
-        return 0;
-    };
-    driver.console.tell(Event::Error(&format!("{error:#}")));
-    if driver.submitted { BAD_USAGE_OR_FAILED } else { NOT_LAUNCHED }
+        Ok(())
+    });
+    outcome.map_or(if driver.has_begun { BAD_USAGE_OR_FAILED } else { NOT_LAUNCHED }, |()| 0)
 }
 
 /// The storage layer reads the site's other files itself.
@@ -62,9 +63,9 @@ fn site_defaults() -> Result<Vec<(String, String)>> {
     Ok(file.as_deref().map(read_configuration).transpose()?.into_iter().flatten().collect())
 }
 
-/// The request, the output's URL, and whether to detach.
-fn prepare(arguments: Arguments, console: &mut Console) -> Result<(Request, OsString, bool)> {
-    let Arguments { inputs, output, mut settings, shipped, detaches, is_verbose, warnings } = arguments;
+/// The request, the output's URL, and the options that are no settings.
+fn prepare(arguments: Arguments, console: &mut Console) -> Result<(Request, OsString, JobOptions)> {
+    let Arguments { inputs, output, mut settings, shipped, options, is_verbose, warnings } = arguments;
     warnings.iter().for_each(|warning| console.tell(Event::Warning(warning)));
     // Hadoop's own defaults say -1, for a size that follows from the JVM's heap.
     for key in [MAP_MEMORY, REDUCE_MEMORY] {
@@ -110,5 +111,5 @@ fn prepare(arguments: Arguments, console: &mut Console) -> Result<(Request, OsSt
     let request =
         settings.0.iter().fold(Request::files(inputs), |request, (key, value)| request.set(key, value));
     let request = shipped.iter().try_fold(request, |request, file| file.add_to(request, &storage))?;
-    Ok((request, output, detaches))
+    Ok((request, output, options))
 }

@@ -25,6 +25,9 @@ mod text;
 
 pub use command::run;
 pub(crate) use tasks::job;
+
+/// The job's name.
+pub(crate) const NAME: &str = tasks::NAME;
 pub use text::read_as_text;
 
 pub use crate::client::Event;

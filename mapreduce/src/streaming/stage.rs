@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::aggregate::Aggregator;
 use super::pairs::{Joiner, Sink};
-use super::process::{Environment, Script};
+use super::process::{Debugged, Environment, Script};
 use super::spec::Code;
 use crate::Task;
 
@@ -20,7 +20,12 @@ pub(super) struct Stage<'a, S> {
 enum Running<'a> {
     Identity,
     Aggregate(Aggregator),
-    Script { script: Box<Script<'a>>, stdin: &'a Joiner, batch: Vec<u8> },
+    Script { process: Process<'a>, stdin: &'a Joiner, batch: Vec<u8> },
+}
+
+enum Process<'a> {
+    Piped(Box<Script<'a>>),
+    Debugged(Box<Debugged<'a>>),
 }
 
 impl<'a, S: Sink> Stage<'a, S> {
@@ -34,8 +39,11 @@ impl<'a, S: Sink> Stage<'a, S> {
             Code::Identity => Running::Identity,
             Code::Aggregate { is_final } => Running::Aggregate(Aggregator::new(*is_final)),
             Code::Command(command) => {
-                let script = Box::new(Script::start(task, command, environment)?);
-                Running::Script { script, stdin: &command.stdin, batch: Vec::new() }
+                let process = match Debugged::if_asked(task, command, environment)? {
+                    Some(debugged) => Process::Debugged(Box::new(debugged)),
+                    None => Process::Piped(Box::new(Script::start(task, command, environment)?)),
+                };
+                Running::Script { process, stdin: &command.stdin, batch: Vec::new() }
             }
         };
         Ok(Self { running, out })
@@ -60,14 +68,19 @@ impl<'a, S: Sink> Stage<'a, S> {
 
     /// Passes on values that each end in LF already, without a copy.
     pub fn push_values(&mut self, lines: &[u8]) -> Result<()> {
-        let Running::Script { script, batch, .. } = &mut self.running else { return Ok(()) };
-        script.write(batch, self.out)?;
+        let Running::Script { process, batch, .. } = &mut self.running else { return Ok(()) };
+        for bytes in [&batch[..], lines] {
+            match process {
+                Process::Piped(script) => script.write(bytes, self.out)?,
+                Process::Debugged(debugged) => debugged.write(bytes)?,
+            }
+        }
         batch.clear();
-        script.write(lines, self.out)
+        Ok(())
     }
 
     pub fn ignore_counters(&mut self) {
-        if let Running::Script { script, .. } = &mut self.running {
+        if let Running::Script { process: Process::Piped(script), .. } = &mut self.running {
             script.ignore_counters();
         }
     }
@@ -77,7 +90,8 @@ impl<'a, S: Sink> Stage<'a, S> {
         match &mut self.running {
             Running::Identity => Ok(()),
             Running::Aggregate(aggregator) => aggregator.flush(self.out),
-            Running::Script { script, .. } => script.finish(self.out),
+            Running::Script { process: Process::Piped(script), .. } => script.finish(self.out),
+            Running::Script { process: Process::Debugged(debugged), .. } => debugged.finish(self.out),
         }
     }
 }

@@ -55,10 +55,23 @@ pub(crate) fn main(jobs: Vec<Job>) -> ExitCode {
     })
 }
 
-fn variable(name: &str) -> Result<PathBuf> {
+pub(crate) fn variable(name: &str) -> Result<PathBuf> {
     Ok(std::env::var_os(name)
         .with_context(|| format!("{name} is not set: only a job's master starts a worker"))?
         .into())
+}
+
+/// Finds the planned job, and what the container has for it.
+pub(crate) fn settle_in(jobs: Vec<Job>, plan: wire::TaskPlan) -> Result<(Job, Arc<JobContext>)> {
+    let job = jobs.into_iter().find(|job| job.name == plan.job);
+    let job =
+        job.with_context(|| format!("the program has no job called {:?} when it runs as a task", plan.job))?;
+    let folder = std::env::current_dir()?;
+    let side_files = plan.side_files.iter().map(|name| (name.clone(), folder.join(name))).collect();
+    let memory_mib = variable(container_env::MEMORY_MIB)?.to_string_lossy().parse()?;
+    let storage =
+        Storage::from_secrets(Some(variable(container_env::SECRETS_DIR)?))?.within_memory(memory_mib);
+    Ok((job, Arc::new(JobContext::new(plan, Arc::new(storage), side_files, folder)?)))
 }
 
 async fn serve(jobs: Vec<Job>) -> Result<ExitCode> {
@@ -73,15 +86,7 @@ async fn serve(jobs: Vec<Job>) -> Result<ExitCode> {
     let mut orders = Orders(Ok(orders.into_inner()));
 
     let Some(Order::Plan(plan)) = orders.next().await? else { return Ok(ExitCode::SUCCESS) };
-    let job = jobs.into_iter().find(|job| job.name == plan.job);
-    let job =
-        job.with_context(|| format!("the program has no job called {:?} when it runs as a task", plan.job))?;
-    let folder = std::env::current_dir()?;
-    let side_files = plan.side_files.iter().map(|name| (name.clone(), folder.join(name))).collect();
-    let memory_mib = variable(container_env::MEMORY_MIB)?.to_string_lossy().parse()?;
-    let storage =
-        Storage::from_secrets(Some(variable(container_env::SECRETS_DIR)?))?.within_memory(memory_mib);
-    let context = Arc::new(JobContext::new(plan, Arc::new(storage), side_files, folder)?);
+    let (job, context) = settle_in(jobs, plan)?;
     let shared = variable(container_env::SHARED_DIR)?;
     let node = variable(container_env::NODE)?.to_string_lossy().into_owned();
     let shuffle = Shuffle::new(context.clone(), node, shared.clone(), secret.ca_certificate);

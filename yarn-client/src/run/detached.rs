@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use prost::Message;
 use ryarn_proto::container_env::SECRETS_DIR;
-use ryarn_proto::{Launch, Resources, Submission};
+use ryarn_proto::{ApplicationId, Launch, Resources, Submission};
 
 use super::plan::Plan;
 use super::{Request, block_on, shell};
@@ -40,13 +40,30 @@ pub(super) fn add_master(Request { plan, submission, uploads }: &mut Request) ->
     submission.master_size = Some(Resources::new(MASTER_MEMORY_MIB, 0));
     submission.max_attempts = if plan.restart { SERVICE_MASTER_ATTEMPTS } else { MASTER_ATTEMPTS };
     submission.keep_containers = true;
+    let work = [plan.encode_to_vec(), submission.labels.join("\0").into()].concat();
+    submission.fingerprint = Upload::bytes(work).hash;
     uploads.push(ryarn);
     Ok(())
 }
 
 pub(super) async fn submit(client: &Client, submission: Submission) -> Result<(), Error> {
-    let id = client.submit(submission).await?;
-    note(&format!("Submitted {id}. `ryarn logs -f {id}` prints its output."));
+    match client.submit(submission.clone()).await {
+        Ok(id) => announce("Submitted", id),
+        // Another client may have taken the key meanwhile.
+        Err(Error::Refused(_)) if attach(client, &submission).await? => Ok(()),
+        Err(error) => Err(error),
+    }
+}
+
+/// Prints the id of the application that has the submission's key, and says whether there is one.
+pub(super) async fn attach(client: &Client, submission: &Submission) -> Result<bool, Error> {
+    let Some(key) = &submission.key else { return Ok(false) };
+    let Some(id) = client.earlier_submission(key, &submission.fingerprint).await? else { return Ok(false) };
+    announce(&format!("The key {:?} belongs to", key.text), id).map(|()| true)
+}
+
+fn announce(news: &str, id: ApplicationId) -> Result<(), Error> {
+    note(&format!("{news} {id}. `ryarn logs -f {id}` prints its output."));
     output(format!("{id}\n").as_bytes()).map(drop)
 }
 

@@ -38,18 +38,15 @@ pub fn run(
 ) -> Result<ExitCode, Error> {
     let mut request = Request::new(options)?;
     let cluster = find_cluster()?;
-    if request.plan.detached && cluster.embedded {
-        return Err(Error::Refused(
-            "--detach needs a cluster that outlives the command; make one with `ryarn init` and `ryarn up`"
-                .into(),
-        ));
-    }
+    cluster.ensure_lasting("--detach", request.plan.detached)?;
     note(&format!("Using {}.", cluster.description));
     let mut interrupts =
         Interrupts::listen().map_err(|cause| Error::Failed(format!("cannot catch Ctrl-C: {cause}")))?;
     block_on(async {
-        let client = Client::open(&cluster.config_path)?;
-        let client = if cluster.embedded { client.without_patience() } else { client };
+        let client = cluster.client()?;
+        if detached::attach(&client, &request.submission).await? {
+            return Ok(());
+        }
         let prepare = async {
             ensure_gang_fits(&client, &request).await?;
             client.new_application(&request.uploads).await
@@ -88,6 +85,7 @@ impl Request {
             labels: options.labels,
             largest_container: Some(plan.size.clone()),
             platform,
+            key: options.key.map(|key| key.step(0)),
             ..Submission::default()
         };
         let mut request = Self { plan, submission, uploads };

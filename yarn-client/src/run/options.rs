@@ -3,7 +3,7 @@
 use clap::{Args, value_parser};
 use ryarn_proto::{Resources, parse_size};
 
-use crate::Error;
+use crate::{Error, Key};
 
 const MAX_COPIES: i64 = 1_000_000;
 const LONGEST_NAME: usize = 200;
@@ -54,6 +54,9 @@ pub struct Options {
     /// Print the application's id and return, leaving it to run
     #[arg(long)]
     pub(super) detach: bool,
+    /// If your application with this key runs or has succeeded, print its id and submit nothing
+    #[arg(long, requires = "detach")]
+    pub(super) key: Option<Key>,
     /// The queue to run in
     #[arg(long)]
     pub(super) queue: Option<String>,

@@ -1,5 +1,6 @@
 //! The processes that a Streaming task starts, and their surroundings.
 
+mod debugged;
 mod environment;
 mod lines;
 mod program;
@@ -7,6 +8,7 @@ mod script;
 mod stderr;
 mod workspace;
 
+pub(super) use debugged::Debugged;
 pub(super) use environment::{COMMAND_VARIABLE, Environment, LONGEST_VARIABLE};
 pub(super) use program::split_words;
 pub(super) use script::Script;

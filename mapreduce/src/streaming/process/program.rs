@@ -1,7 +1,7 @@
 //! From a command's text to a running process, and why a program would not run.
 
 use std::env;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter, Read};
 use std::os::unix::process::CommandExt;
@@ -13,6 +13,7 @@ use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
 
 use super::Environment;
+use crate::client::rerun::RERUN_VARIABLE;
 use crate::permanent;
 
 /// Cuts a command into words as Hadoop does: at spaces outside quotes, and at each quote that opens or closes.
@@ -53,13 +54,13 @@ impl<'a> Program<'a> {
 
     pub fn start(&self, stdin: &PipeReader, stdout: &PipeWriter, stderr: &PipeWriter) -> Result<Child> {
         let start = |command: &mut Command| -> io::Result<Child> {
-            command
-                .args(&self.arguments)
-                .envs(&self.environment.variables)
-                .current_dir(&self.environment.folder);
+            self.surround(command).args(&self.arguments);
             command.stdin(stdin.try_clone()?).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
-            // So that its `kill 0` spares the worker.
-            command.process_group(0).spawn()
+            // So that its `kill 0` spares the worker. In a rerun it stays where Ctrl-C and the terminal reach it.
+            if env::var_os(RERUN_VARIABLE).is_none() {
+                command.process_group(0);
+            }
+            command.spawn()
         };
         start(&mut Command::new(&self.path)).or_else(|error| {
             if let Some(fault) = self.fault() {
@@ -71,6 +72,27 @@ impl<'a> Program<'a> {
                 if is_plain_script { start(Command::new("/bin/sh").arg(&self.path)) } else { Err(error) };
             started.with_context(|| format!("cannot run {}", self.path.display()))
         })
+    }
+
+    /// Gives a command the program's folder and variables.
+    pub fn surround<'c>(&self, command: &'c mut Command) -> &'c mut Command {
+        command.envs(&self.environment.variables).current_dir(&self.environment.folder)
+    }
+
+    /// Its words, starting with an executable that a debugger can load.
+    pub fn with_interpreter(&self) -> Result<Vec<OsString>> {
+        self.fault().map_or(Ok(()), Err)?;
+        let head = String::from_utf8_lossy(&self.head()).into_owned();
+        let interpreter = match head.strip_prefix("#!") {
+            Some(rest) => rest.lines().next().unwrap_or_default(),
+            None if head.contains('\0') => "",
+            None => "/bin/sh",
+        };
+        let interpreter = interpreter.split_whitespace().map(OsString::from);
+        Ok(interpreter
+            .chain([self.path.clone().into()])
+            .chain(self.arguments.iter().map(OsString::from))
+            .collect())
     }
 
     fn head(&self) -> Vec<u8> {
