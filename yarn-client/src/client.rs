@@ -27,16 +27,39 @@ const ELECTION_PATIENCE: Duration = Duration::from_secs(8);
 /// How often the uploads of one submission may be cut off, or its id may lapse.
 const MAX_RESTARTS: u32 = 3;
 
+pub(crate) type Service = ClientServiceClient<Channel>;
+
 /// One user's connection to a cluster.
+///
+/// ```no_run
+/// use ryarn_client::{Client, Upload};
+/// use ryarn_proto::{Launch, Resources, Submission};
+///
+/// # async fn submit() -> Result<(), Box<dyn std::error::Error>> {
+/// let client = Client::open("client.toml".as_ref())?;
+/// let program = Upload::file("my-master".as_ref())?;
+/// let master = Launch { argv: vec!["./master".into()], files: vec![program.launch_file("master")], ..Launch::default() };
+/// let submission = Submission {
+///     id: Some(client.new_application(&[program]).await?),
+///     master: Some(master),
+///     master_size: Some(Resources::new(256, 0)),
+///     ..Submission::default()
+/// };
+/// let id = client.submit(submission).await?;
+/// client.follow(id, None).await?;
+/// # Ok(())
+/// # }
+/// ```
 pub struct Client {
-    service: ClientServiceClient<Channel>,
+    service: Service,
     connection: Connection,
     pub(crate) config: ClientConfig,
     config_path: PathBuf,
     has_answered: AtomicBool,
     /// The files of the applications that have an id, and are yet to be submitted.
     unsubmitted: Mutex<HashMap<ApplicationId, Vec<Upload>>>,
-    pub(crate) patience: Duration,
+    /// Whether the cluster outlives the command, and so may come back once it is gone.
+    pub(crate) lasts: bool,
 }
 
 /// Reads a `client.toml`, and opens a channel to the ResourceManager that it names.
@@ -57,7 +80,7 @@ impl Client {
     /// Reads a `client.toml`. The first call connects. Needs a tokio runtime.
     pub fn open(config_path: &Path) -> Result<Self, Error> {
         let (config, connection, channel) = open_resourcemanager(config_path)?;
-        let service = ClientServiceClient::new(channel);
+        let service = Service::new(channel);
         Ok(Self {
             service,
             connection,
@@ -65,7 +88,7 @@ impl Client {
             config_path: config_path.into(),
             has_answered: AtomicBool::new(false),
             unsubmitted: Mutex::default(),
-            patience: PATIENCE,
+            lasts: true,
         })
     }
 
@@ -75,11 +98,7 @@ impl Client {
             NewApplicationRequest { uploads: uploads.iter().map(|file| file.hash.clone()).collect() };
         let mut restarts = 0..MAX_RESTARTS;
         'anew: loop {
-            let answer = self
-                .call(request.clone(), |mut service, request| async move {
-                    service.new_application(request).await
-                })
-                .await?;
+            let answer = self.call(request.clone(), Service::new_application).await?;
             for hash in &answer.missing_uploads {
                 let Some(upload) = uploads.iter().find(|upload| upload.hash == *hash) else { continue };
                 match self.upload(upload).await {
@@ -89,7 +108,7 @@ impl Client {
                 }
             }
             // A cluster that lasts for one command leaves nothing behind.
-            if !self.patience.is_zero() {
+            if self.lasts {
                 known_hashes::keep();
             }
             let id = required(answer.id, "id")?;
@@ -128,10 +147,7 @@ impl Client {
         loop {
             let id = submission.id.unwrap_or_default();
             let uploads = self.unsubmitted().remove(&id);
-            let submit = |mut service: ClientServiceClient<Channel>, request| async move {
-                service.submit(request).await
-            };
-            match (self.patiently(submission.clone(), submit).await, uploads) {
+            match (self.patiently(submission.clone(), Service::submit).await, uploads) {
                 (Err(status), Some(uploads))
                     if status.code() == Code::Aborted && restarts.next().is_some() =>
                 {
@@ -147,12 +163,12 @@ impl Client {
     pub async fn submit_unmanaged(&self, submission: Submission) -> Result<Master, Error> {
         let (_, answer) = self.submit_anew_if_lapsed(Submission { unmanaged: true, ..submission }).await?;
         let channel = self.connection.with_token(&answer.master_token)?;
-        Master::attach(channel, self.config.ca_certificate.clone(), !self.patience.is_zero()).await
+        Master::attach(channel, self.config.ca_certificate.clone(), self.lasts).await
     }
 
     /// Starts to end an application. One that is already publishing its result gets 10 minutes to finish.
     pub async fn kill(&self, id: ApplicationId) -> Result<(), Error> {
-        self.call(id, |mut service, id| async move { service.kill(id).await }).await.map(drop)
+        self.call(id, Service::kill).await.map(drop)
     }
 
     /// What the `client.toml` says.
@@ -160,32 +176,32 @@ impl Client {
         &self.config
     }
 
+    pub(crate) fn patience(&self) -> Duration {
+        if self.lasts { PATIENCE } else { Duration::ZERO }
+    }
+
     /// Makes a call that is safe to repeat. Only a cluster that has answered before is waited for.
-    pub(crate) async fn call<Request: Clone, Answer, Call>(
+    pub(crate) async fn call<Request: Clone, Answer>(
         &self,
         request: Request,
-        method: impl Fn(ClientServiceClient<Channel>, Request) -> Call,
-    ) -> Result<Answer, Error>
-    where
-        Call: Future<Output = Result<Response<Answer>, Status>>,
-    {
+        method: impl AsyncFn(&mut Service, Request) -> Result<Response<Answer>, Status>,
+    ) -> Result<Answer, Error> {
         self.patiently(request, method).await.map_err(|status| self.explain(status))
     }
 
-    async fn patiently<Request: Clone, Answer, Call>(
+    async fn patiently<Request: Clone, Answer>(
         &self,
         request: Request,
-        method: impl Fn(ClientServiceClient<Channel>, Request) -> Call,
-    ) -> Result<Answer, Status>
-    where
-        Call: Future<Output = Result<Response<Answer>, Status>>,
-    {
+        method: impl AsyncFn(&mut Service, Request) -> Result<Response<Answer>, Status>,
+    ) -> Result<Answer, Status> {
         let patience = match self.has_answered.load(Ordering::Relaxed) {
-            true => self.patience,
+            true => self.patience(),
             false if channel::names_several(&self.config.resourcemanager) => ELECTION_PATIENCE,
             false => Duration::ZERO,
         };
-        let answer = until_answered(patience, || method(self.service.clone(), request.clone())).await?;
+        let answer =
+            until_answered(patience, || async { method(&mut self.service.clone(), request.clone()).await })
+                .await?;
         self.has_answered.store(true, Ordering::Relaxed);
         Ok(answer.into_inner())
     }
@@ -194,7 +210,7 @@ impl Client {
     pub(crate) fn explain(&self, status: Status) -> Error {
         let (address, path) = (&self.config.resourcemanager, self.config_path.display());
         match (status.code(), Error::from(status)) {
-            (_, Error::Unreachable(cause)) if self.patience.is_zero() => {
+            (_, Error::Unreachable(cause)) if !self.lasts => {
                 Error::Unreachable(format!("lost the cluster: {cause}"))
             }
             (_, Error::Unreachable(cause)) => Error::Unreachable(format!(

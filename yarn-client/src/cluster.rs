@@ -1,7 +1,6 @@
 //! Which cluster a command is to use.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use crate::{Client, Error};
 
@@ -20,9 +19,7 @@ impl Cluster {
     /// Like [`Client::open`], but an embedded cluster that has gone is not waited for.
     pub fn client(&self) -> Result<Client, Error> {
         let mut client = Client::open(&self.config_path)?;
-        if self.embedded {
-            client.patience = Duration::ZERO;
-        }
+        client.lasts = !self.embedded;
         Ok(client)
     }
 

@@ -83,7 +83,7 @@ impl Client {
                     Ok(None) | Err(_) => break,
                 };
             }
-            note_loss(self.patience);
+            note_loss(self.patience());
             sleep(FIRST_PAUSE).await;
         }
     }
@@ -93,7 +93,7 @@ impl Client {
         &self,
         id: ApplicationId,
     ) -> Result<(Application, Streaming<Application>), Error> {
-        self.call(id, |mut service, id| async move {
+        self.call(id, async |service, id| {
             let mut changes = service.watch(id).await?.into_inner();
             let first =
                 changes.message().await?.ok_or_else(|| tonic::Status::unavailable("it is stopping"))?;

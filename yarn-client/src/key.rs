@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use ryarn_proto::{ApplicationId, KeyHolder, SubmissionKey};
 
+use crate::client::Service;
 use crate::{Client, Error};
 
 /// As many as the ResourceManager allows.
@@ -52,7 +53,7 @@ impl Key {
 impl Client {
     /// The user's application that holds the key, if one does: one that is yet to end, or that has succeeded.
     pub async fn key_holder(&self, key: &SubmissionKey) -> Result<KeyHolder, Error> {
-        self.call(key.clone(), |mut service, key| async move { service.find_key(key).await }).await
+        self.call(key.clone(), Service::find_key).await
     }
 
     /// Like [`Client::key_holder`], but a holder that was submitted with another fingerprint is an error, since

@@ -2,7 +2,7 @@
 //!
 //! - [`Client`] submits an application and follows it to its end.
 //! - [`master`] is for the application's master, which asks for containers and starts them.
-//! - [`commands`] holds `ryarn app`, `ryarn node` and `ryarn logs`.
+//! - [`commands`] holds `ryarn app`, `node`, `queue`, `user`, `logs` and `ui`.
 //! - [`run`] is `ryarn run`, a small framework that is built on the first two.
 
 mod client;

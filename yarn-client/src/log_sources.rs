@@ -13,12 +13,12 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tonic::{Status, Streaming};
 
-use crate::retry::until_answered;
+use crate::client::Service;
+use crate::retry::{RECONNECT_PAUSE, until_answered};
 use crate::{Client, Error};
 
 /// How often to look for nodes that a followed application has begun to use. No change announces them.
 const LOCATE_INTERVAL: Duration = Duration::from_secs(1);
-const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
 /// How long a node that is away is waited for once the application has ended.
 const LAST_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -56,15 +56,14 @@ impl Client {
     }
 
     async fn locate_logs(&self, id: ApplicationId) -> Result<BTreeMap<String, NodeAccess>, Error> {
-        let nodes =
-            self.call(id, |mut service, id| async move { service.locate_logs(id).await }).await?.nodes;
+        let nodes = self.call(id, Service::locate_logs).await?.nodes;
         Ok(nodes.into_iter().map(|access| (access.node.clone().unwrap_or_default().name, access)).collect())
     }
 
     /// For each node whose logs are collected, whether they are whole.
     async fn collected_logs(&self, id: ApplicationId) -> Result<BTreeMap<String, bool>, Error> {
-        let listing = self.call(id, |mut service, id| async move { service.list_collected_logs(id).await });
-        Ok(listing.await?.nodes.into_iter().map(|logs| (logs.node, logs.whole)).collect())
+        let listing = self.call(id, Service::list_collected_logs).await?;
+        Ok(listing.nodes.into_iter().map(|logs| (logs.node, logs.whole)).collect())
     }
 }
 
@@ -167,18 +166,15 @@ impl Reader {
 
     async fn read_node(&mut self, access: &NodeAccess, authority: &str, follow: bool) -> Result<(), Status> {
         let service = ContainerServiceClient::new(access.open(authority)?);
-        let call = || {
-            let mut service = service.clone();
-            async move { service.read_logs(ReadLogsRequest { follow, ..Default::default() }).await }
-        };
+        let call =
+            || async { service.clone().read_logs(ReadLogsRequest { follow, ..Default::default() }).await };
         self.hand_over(until_answered(Duration::ZERO, call).await?.into_inner()).await
     }
 
     async fn read_collected(&mut self, client: &Client, id: ApplicationId) -> Result<(), Error> {
         let request = ReadCollectedLogsRequest { id: Some(id), node: self.node.clone() };
-        let chunks =
-            client.call(request, |mut service, it| async move { service.read_collected_logs(it).await });
-        Ok(self.hand_over(chunks.await?).await?)
+        let chunks = client.call(request, Service::read_collected_logs).await?;
+        Ok(self.hand_over(chunks).await?)
     }
 
     /// Makes do with what was collected, if anything was, from a node that cannot be read.

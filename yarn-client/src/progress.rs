@@ -10,9 +10,9 @@ use crate::terminal::{REDRAWS, note, one_line, redraw};
 /// The least time between plain lines.
 const LINE_INTERVAL: Duration = Duration::from_secs(1);
 /// A wait that is over sooner needs no explanation.
-const SHORT_WAIT: Duration = Duration::from_secs(1);
+pub(crate) const SHORT_WAIT: Duration = Duration::from_secs(1);
 /// The least time between explanations, whose numbers change with all that others do.
-const REASON_INTERVAL: Duration = Duration::from_secs(10);
+pub(crate) const REASON_INTERVAL: Duration = Duration::from_secs(10);
 
 /// What has been shown so far.
 pub(crate) struct Progress {

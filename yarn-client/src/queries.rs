@@ -4,6 +4,7 @@ use ryarn_proto::{
     Application, ApplicationId, ApplicationState, Empty, ListApplicationsRequest, MoveRequest, Node,
 };
 
+use crate::client::Service;
 use crate::{Client, Error};
 
 impl Client {
@@ -18,11 +19,7 @@ impl Client {
             ListApplicationsRequest { states: states.iter().map(|&s| s.into()).collect(), after: None };
         let mut applications = Vec::new();
         loop {
-            let page = self
-                .call(request.clone(), |mut service, request| async move {
-                    service.list_applications(request).await
-                })
-                .await?;
+            let page = self.call(request.clone(), Service::list_applications).await?;
             applications.extend(page.applications);
             if page.next <= request.after {
                 return Ok(applications);
@@ -34,20 +31,17 @@ impl Client {
     /// Moves an application, with its containers, to another queue.
     pub async fn move_to(&self, id: ApplicationId, queue: &str) -> Result<(), Error> {
         let request = MoveRequest { id: Some(id), queue: queue.into() };
-        self.call(request, |mut service, request| async move { service.r#move(request).await })
-            .await
-            .map(drop)
+        self.call(request, Service::r#move).await.map(drop)
     }
 
     /// Each `host:port` at which a ResourceManager answers Hadoop's protocols, joined by commas, if any does.
     pub async fn hadoop_address(&self) -> Result<Option<String>, Error> {
-        let found =
-            self.call(Empty {}, |mut service, all| async move { service.locate_hadoop(all).await }).await?;
+        let found = self.call(Empty {}, Service::locate_hadoop).await?;
         Ok(Some(found.address).filter(|address| !address.is_empty()))
     }
 
     /// The nodes, in any state.
     pub async fn nodes(&self) -> Result<Vec<Node>, Error> {
-        Ok(self.call(Empty {}, |mut service, all| async move { service.list_nodes(all).await }).await?.nodes)
+        Ok(self.call(Empty {}, Service::list_nodes).await?.nodes)
     }
 }

@@ -10,6 +10,8 @@ use tonic::Status;
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 pub(crate) const FIRST_PAUSE: Duration = Duration::from_millis(20);
+/// Between tries to read on in the logs of a node that is away.
+pub(crate) const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
 
 /// Says why nothing happens for a while.
 pub(crate) fn note_loss(patience: Duration) {

@@ -13,6 +13,10 @@ pub(crate) static REDRAWS: LazyLock<bool> = LazyLock::new(|| {
 });
 
 /// Spells out control characters, except newline and tab, so that text cannot command a terminal.
+///
+/// ```
+/// assert_eq!(ryarn_client::printable("red\x1b[31m\r\n"), "red\\u{1b}[31m\n");
+/// ```
 pub fn printable(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for character in text.replace("\r\n", "\n").chars() {

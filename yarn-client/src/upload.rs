@@ -17,6 +17,15 @@ use crate::known_hashes::hash_file;
 const CHUNK_SIZE: usize = 512 << 10;
 
 /// A file or some bytes, to be sent to the cluster unless it has them already.
+///
+/// ```
+/// use ryarn_client::Upload;
+/// use ryarn_proto::launch_file::Source;
+///
+/// let table = Upload::bytes(b"nl\tNetherlands\n".into());
+/// let file = table.launch_file("countries.tsv");
+/// assert_eq!(file.source, Some(Source::Upload(table.hash().into())));
+/// ```
 #[derive(Clone)]
 pub struct Upload {
     pub(crate) hash: String,

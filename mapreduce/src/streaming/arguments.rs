@@ -152,12 +152,7 @@ impl Arguments {
         let ignored = WITHOUT_EFFECT.into_iter().filter(|name| flags.has(name));
         warnings.extend(ignored.map(|name| format!("-{name} has no effect in ryarn")));
         let mut settings = general_settings(&flags, site, &mut warnings)?;
-        let shipped = Shipped::read(|name| {
-            let key = [("cacheFile", CACHE_FILES), ("cacheArchive", CACHE_ARCHIVES)]
-                .into_iter()
-                .find_map(|(flag, key)| (flag == name).then_some(key));
-            flags.all(name).chain(key.and_then(|key| settings.text(key)).map(str::trim)).collect()
-        })?;
+        let shipped = shipped_files(&flags, &settings)?;
         add_job_flags(&flags, &shipped, &mut settings)?;
         for (options, class, remedy) in [
             (COMPARATOR_OPTIONS, COMPARATOR, format!("-D {COMPARATOR}=KeyFieldBasedComparator")),
@@ -212,6 +207,24 @@ fn general_settings(
         }
     }
     Ok(settings)
+}
+
+/// Each once, however often it is named.
+fn shipped_files(flags: &Flags, settings: &Settings) -> Result<Vec<Shipped>> {
+    let by_flag = ["files", "file", "cacheFile", "archives", "cacheArchive"];
+    let by_flag = by_flag.into_iter().flat_map(|flag| flags.all(flag).map(move |value| (flag, value)));
+    let by_setting = [("cacheFile", CACHE_FILES), ("cacheArchive", CACHE_ARCHIVES)];
+    let by_setting =
+        by_setting.into_iter().filter_map(|(flag, key)| Some((flag, settings.text(key)?.trim())));
+    let mut all = Vec::new();
+    for (flag, value) in by_flag.chain(by_setting) {
+        for file in Shipped::read(flag, value)? {
+            if !all.contains(&file) {
+                all.push(file);
+            }
+        }
+    }
+    Ok(all)
 }
 
 fn add_job_flags(flags: &Flags, shipped: &[Shipped], settings: &mut Settings) -> Result<()> {

@@ -4,6 +4,7 @@ use std::io;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use percent_encoding::percent_decode_str;
 use ryarn_client::archive_format;
 use ryarn_storage::{Kind, Status, Storage};
 
@@ -24,30 +25,31 @@ pub(super) struct Shipped {
 }
 
 impl Shipped {
-    /// `values` gives a flag's values.
-    pub fn read<'a>(values: impl Fn(&'static str) -> Vec<&'a str>) -> Result<Vec<Self>> {
-        let mut all = Vec::new();
-        for flag in ["files", "file", "cacheFile", "archives", "cacheArchive"] {
-            let is_url = flag != "file";
-            for written in values(flag).into_iter().flat_map(|list| list.split(|c| is_url && c == ',')) {
-                let decode = |text| match is_url {
-                    true => percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned(),
-                    false => text.to_owned(),
-                };
-                let (location, name) = written.split_once('#').filter(|_| is_url).unwrap_or((written, ""));
-                let (location, name) = (decode(location), decode(name));
-                let own_name = Path::new(&location).file_name().map(|name| name.display().to_string());
-                let name = Some(name).filter(|name| !name.is_empty()).or(own_name);
-                let name = name.with_context(|| format!("-{flag} {written:?} names no file"))?;
-                // As in Hadoop, what has no archive's suffix is shipped as it is.
-                let is_archive = flag.contains("rchive") && archive_format(location.as_ref()).is_ok();
-                let file = Self { name, location, is_stored: flag.starts_with("cache"), is_archive };
-                if !all.contains(&file) {
-                    all.push(file);
-                }
-            }
+    /// The files that one value of a flag names: a plain path for `-file`, and else `URL[#NAME],...`.
+    pub fn read(flag: &str, value: &str) -> Result<Vec<Self>> {
+        let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let read_url = |written| {
+            let (location, name) = str::split_once(written, '#').unwrap_or((written, ""));
+            Self::new(flag, decode(location), decode(name))
+        };
+        match flag {
+            "file" => Ok(vec![Self::new(flag, value.into(), String::new())?]),
+            _ => value.split(',').map(read_url).collect(),
         }
-        Ok(all)
+    }
+
+    /// Without a `name`, the file keeps its own.
+    fn new(flag: &str, location: String, name: String) -> Result<Self> {
+        let own_name = Path::new(&location).file_name().map(|name| name.display().to_string());
+        let name = Some(name).filter(|name| !name.is_empty()).or(own_name);
+        Ok(Self {
+            name: name.with_context(|| format!("-{flag} {location:?} names no file"))?,
+            is_stored: matches!(flag, "cacheFile" | "cacheArchive"),
+            // As in Hadoop, what has no archive's suffix is shipped as it is.
+            is_archive: matches!(flag, "archives" | "cacheArchive")
+                && archive_format(location.as_ref()).is_ok(),
+            location,
+        })
     }
 
     pub fn add_to(&self, request: Request, storage: &Storage) -> Result<Request> {

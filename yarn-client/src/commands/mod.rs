@@ -20,7 +20,7 @@ pub use queue::QueueCommand;
 pub use user::UserCommand;
 
 use crate::terminal::{one_line, output};
-use crate::{Client, Cluster, Error};
+use crate::{Cluster, Error};
 
 /// A command that looks at a cluster, or at one application on it.
 #[derive(Debug, Subcommand)]
@@ -69,13 +69,16 @@ pub fn block_on<T>(work: impl Future<Output = Result<T, Error>>) -> Result<T, Er
         .enable_all()
         .build()
         .map_err(|cause| Error::Failed(format!("cannot start a runtime: {cause}")))?;
-    runtime.block_on(work)
+    let outcome = runtime.block_on(work);
+    // A write to stdout may be stuck.
+    runtime.shutdown_background();
+    outcome
 }
 
 /// Runs a command to its end.
 pub fn run(command: Command, cluster: &Cluster) -> Result<ExitCode, Error> {
     block_on(async {
-        let client = Client::open(&cluster.config_path)?;
+        let client = cluster.client()?;
         match command {
             Command::App(command) => app::run(&client, command).await,
             Command::Node(command) => node::run(&client, command).await,

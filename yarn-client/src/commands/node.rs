@@ -6,6 +6,7 @@ use ryarn_proto::{DrainRequest, Name, Node, NodeState, format_mib};
 use serde_json::{Value, json};
 
 use super::{Format, resources_json, table};
+use crate::client::Service;
 use crate::terminal::output;
 use crate::{Client, Error, note};
 
@@ -49,9 +50,7 @@ pub(super) async fn run(client: &Client, command: NodeCommand) -> Result<(), Err
 }
 
 async fn add(client: &Client, name: String) -> Result<(), Error> {
-    let invitation =
-        client.call(Name { name }, |mut service, node| async move { service.add_node(node).await });
-    let token = invitation.await?.token;
+    let token = client.call(Name { name }, Service::add_node).await?.token;
     note("On the new machine, run this as root within an hour:");
     // A list may be written with blanks, at which a shell would split it.
     let addresses = Vec::from_iter(addresses(&client.config.resourcemanager)).join(",");
@@ -59,8 +58,7 @@ async fn add(client: &Client, name: String) -> Result<(), Error> {
 }
 
 async fn revoke(client: &Client, name: String) -> Result<(), Error> {
-    let node = Name { name: name.clone() };
-    client.call(node, |mut service, node| async move { service.revoke_node(node).await }).await?;
+    client.call(Name { name: name.clone() }, Service::revoke_node).await?;
     note(&format!("Revoked node {name}."));
     if !client.nodes().await?.iter().flat_map(|node| &node.address).any(|address| address.name == name) {
         note("No node of that name has ever registered; `ryarn node list` names those that have.");
@@ -71,8 +69,7 @@ async fn revoke(client: &Client, name: String) -> Result<(), Error> {
 async fn drain(client: &Client, request: DrainRequest, format: Format) -> Result<(), Error> {
     let name = &request.node;
     let node = 'drained: loop {
-        let mut changes =
-            client.call(request.clone(), |mut service, it| async move { service.drain(it).await }).await?;
+        let mut changes = client.call(request.clone(), Service::drain).await?;
         // A stream breaks when the ResourceManager restarts, and the drain goes on.
         while let Ok(Some(node)) = changes.message().await {
             if node.state() != NodeState::Decommissioning {

@@ -5,6 +5,7 @@ use ryarn_proto::{Empty, Queue};
 use serde_json::{Value, json};
 
 use super::{Format, resources_json, table};
+use crate::client::Service;
 use crate::{Client, Error};
 
 /// A command about queues.
@@ -18,14 +19,8 @@ pub enum QueueCommand {
 
 pub(super) async fn run(client: &Client, command: QueueCommand) -> Result<(), Error> {
     let (answer, format) = match command {
-        QueueCommand::List(format) => (
-            client.call(Empty {}, |mut service, it| async move { service.list_queues(it).await }).await?,
-            format,
-        ),
-        QueueCommand::Reload(format) => (
-            client.call(Empty {}, |mut service, it| async move { service.reload_queues(it).await }).await?,
-            format,
-        ),
+        QueueCommand::List(format) => (client.call(Empty {}, Service::list_queues).await?, format),
+        QueueCommand::Reload(format) => (client.call(Empty {}, Service::reload_queues).await?, format),
     };
     let header =
         ["NAME", "GUARANTEE", "MAXIMUM", "USER-LIMIT", "ORDER", "SHARE", "APPS", "WAITING", "IN-USE"];

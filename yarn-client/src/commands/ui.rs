@@ -4,12 +4,12 @@ use std::net::SocketAddr;
 
 use ryarn_proto::{ApplicationId, Empty, SignInTicket};
 
+use crate::client::Service;
 use crate::terminal::{note, one_line, output};
 use crate::{Client, Error};
 
 pub(super) async fn run(client: &Client, application: Option<ApplicationId>) -> Result<(), Error> {
-    let SignInTicket { url, ticket } =
-        client.call(Empty {}, |mut service, it| async move { service.sign_in(it).await }).await?;
+    let SignInTicket { url, ticket } = client.call(Empty {}, Service::sign_in).await?;
     let page = application.map(|id| format!("/app/{id}")).unwrap_or_default();
     output(format!("{}\n", one_line(&format!("{url}/cluster{page}#{ticket}"))).as_bytes())?;
     note("The link signs you in once, within 5 minutes.");

@@ -11,6 +11,7 @@ use ryarn_proto::{Empty, Name, User};
 use serde_json::json;
 
 use super::{Format, table};
+use crate::client::Service;
 use crate::terminal::{note, output};
 use crate::{Client, Error};
 
@@ -37,29 +38,22 @@ pub enum UserCommand {
 pub(super) async fn run(client: &Client, command: UserCommand) -> Result<(), Error> {
     match command {
         UserCommand::Add { name, metrics: true } => {
-            let scraper =
-                client.call(Name { name }, |mut service, it| async move { service.add_scraper(it).await });
-            let token = scraper.await?.token;
+            let token = client.call(Name { name }, Service::add_scraper).await?.token;
             let _ = make_stdout_private();
             output(format!("{token}\n").as_bytes())?;
         }
         UserCommand::Add { name, metrics: false } => {
-            let user = Name { name: name.clone() };
-            let token =
-                client.call(user, |mut service, it| async move { service.add_user(it).await }).await?.token;
+            let token = client.call(Name { name: name.clone() }, Service::add_user).await?.token;
             let _ = make_stdout_private();
             output(ClientConfig { token, ..client.config.clone() }.to_toml().as_bytes())?;
             note(&format!("Save this as {name}'s ~/.config/ryarn/client.toml, with mode 0600."));
         }
         UserCommand::Revoke { name } => {
-            let user = Name { name: name.clone() };
-            client.call(user, |mut service, it| async move { service.revoke_user(it).await }).await?;
+            client.call(Name { name: name.clone() }, Service::revoke_user).await?;
             note(&format!("Revoked {name}'s credentials. Any applications of theirs are being killed."));
         }
         UserCommand::List(format) => {
-            let users =
-                client.call(Empty {}, |mut service, all| async move { service.list_users(all).await });
-            let users = users.await?.users;
+            let users = client.call(Empty {}, Service::list_users).await?.users;
             let state = |user: &User| if user.revoked { "REVOKED" } else { "ACTIVE" };
             format.print(
                 users.iter().map(|user| json!({ "name": user.name, "state": state(user) })).collect(),

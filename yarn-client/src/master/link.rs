@@ -3,8 +3,7 @@
 use std::pin::Pin;
 use std::time::Duration;
 
-use ryarn_proto::channel::is_connection_loss;
-use ryarn_proto::channel::{Channel, describe};
+use ryarn_proto::channel::{Channel, describe, is_connection_loss};
 use ryarn_proto::master_service_client::MasterServiceClient;
 use ryarn_proto::{FromMaster, ToMaster};
 use tokio::sync::mpsc;
@@ -38,14 +37,11 @@ pub(super) struct Stream {
 }
 
 pub(super) async fn attach(service: Service, patience: Duration) -> Attached {
-    until_answered(patience, || {
-        let mut service = service.clone();
-        async move {
-            let (outgoing, messages) = mpsc::channel(1);
-            let mut incoming = service.attach(ReceiverStream::new(messages)).await?.into_inner();
-            let first = incoming.message().await?.ok_or_else(|| Status::unavailable("it is stopping"))?;
-            Ok((Stream { outgoing, incoming, recheck: None }, first))
-        }
+    until_answered(patience, || async {
+        let (outgoing, messages) = mpsc::channel(1);
+        let mut incoming = service.clone().attach(ReceiverStream::new(messages)).await?.into_inner();
+        let first = incoming.message().await?.ok_or_else(|| Status::unavailable("it is stopping"))?;
+        Ok((Stream { outgoing, incoming, recheck: None }, first))
     })
     .await
 }

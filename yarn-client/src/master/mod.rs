@@ -96,13 +96,9 @@ impl Master {
         Self::attach(channel, config.ca_certificate, true).await
     }
 
-    /// An impatient master does not wait for a ResourceManager that it has lost.
-    pub(crate) async fn attach(
-        channel: Channel,
-        ca_certificate: String,
-        is_patient: bool,
-    ) -> Result<Self, Error> {
-        let patience = if is_patient { PATIENCE } else { Duration::ZERO };
+    /// Only a cluster that `lasts` is waited for when it is lost.
+    pub(crate) async fn attach(channel: Channel, ca_certificate: String, lasts: bool) -> Result<Self, Error> {
+        let patience = if lasts { PATIENCE } else { Duration::ZERO };
         let service = Service::new(channel);
         let (stream, mut first) = link::attach(service.clone(), patience).await?;
         let registered = required(first.registered.as_mut(), "registered")?;
@@ -210,10 +206,7 @@ impl Master {
     /// minutes. If this fails, after a kill or because the attempt was replaced, publish nothing.
     pub async fn record_decision(&mut self) -> Result<(), Error> {
         let service = &self.service;
-        let call = || {
-            let mut service = service.clone();
-            async move { service.record_decision(Empty {}).await.map(drop) }
-        };
+        let call = || async { service.clone().record_decision(Empty {}).await.map(drop) };
         until_answered(self.patience, call).await.map_err(dismissal)
     }
 
@@ -221,10 +214,7 @@ impl Master {
     pub async fn unregister(self, outcome: Outcome) -> Result<(), Error> {
         let outcome = Outcome { spans: self.spans.into_last_batch(), ..outcome };
         let service = &self.service;
-        let call = || {
-            let (mut service, outcome) = (service.clone(), outcome.clone());
-            async move { service.unregister(outcome).await.map(drop) }
-        };
+        let call = || async { service.clone().unregister(outcome.clone()).await.map(drop) };
         until_answered(self.patience, call).await.map_err(dismissal)
     }
 }

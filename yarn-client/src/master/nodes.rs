@@ -49,11 +49,8 @@ pub(super) async fn start(
     let request = StartRequest { container_token: grant.container_token, launch: Some(launch) };
     let start = async {
         let service = service?;
-        until_answered(START_PATIENCE, || {
-            let (mut service, request) = (service.clone(), request.clone());
-            async move { service.start(request).await.map(drop) }
-        })
-        .await
+        until_answered(START_PATIENCE, || async { service.clone().start(request.clone()).await.map(drop) })
+            .await
     };
     start.await.map_err(|status| {
         let node = grant.access.and_then(|access| access.node).unwrap_or_default().name;

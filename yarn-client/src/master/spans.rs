@@ -88,10 +88,9 @@ impl Spans {
         let (service, batch, began) = (service.clone(), self.take_batch(), self.began);
         self.unanswered.clone_from(&batch.spans);
         self.sending.spawn(async move {
-            let call = || {
-                let mut service = service.clone();
+            let call = || async {
                 let batch = SpanBatch { now: began.elapsed().as_millis() as u64, ..batch.clone() };
-                async move { service.report_spans(batch).await }
+                service.clone().report_spans(batch).await
             };
             if let Err(refusal) = until_answered(patience, call).await {
                 tracing::warn!("part of the timeline is lost: {}", refusal.message());

@@ -9,7 +9,8 @@ use ryarn_proto::container_env::SECRETS_DIR;
 use ryarn_proto::{ApplicationId, Launch, Resources, Submission};
 
 use super::plan::Plan;
-use super::{Request, block_on, shell};
+use super::{Request, shell};
+use crate::commands::block_on;
 use crate::master::Master;
 use crate::terminal::output;
 use crate::{Client, Error, Upload, note, platform_of};

@@ -1,7 +1,6 @@
 //! A run whose master is the client.
 
 use std::convert::Infallible;
-use std::time::Duration;
 
 use ryarn_proto::{ApplicationId, FinalStatus, Outcome};
 use tokio::sync::watch;
@@ -11,12 +10,8 @@ use super::output::Output;
 use super::{Request, shell};
 use crate::follow::succeeded;
 use crate::master::Master;
+use crate::progress::{REASON_INTERVAL, SHORT_WAIT};
 use crate::{Client, Error, Interrupts, note};
-
-/// A wait that is over sooner needs no explanation.
-const SHORT_WAIT: Duration = Duration::from_secs(1);
-/// The least time between two explanations, whose numbers may change all the time.
-const EXPLANATION_INTERVAL: Duration = Duration::from_secs(10);
 
 pub(super) async fn run(
     client: &Client,
@@ -93,7 +88,7 @@ async fn explain_waits(client: &Client, id: ApplicationId, mut waiting: watch::R
         if !reason.is_empty() && reason != explained {
             note(&reason);
             explained = reason;
-            sleep(EXPLANATION_INTERVAL).await;
+            sleep(REASON_INTERVAL).await;
         }
     }
 }

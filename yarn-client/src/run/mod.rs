@@ -20,6 +20,7 @@ pub use self::detached::{MASTER_COMMAND, master_main};
 use self::files::Files;
 pub use self::options::Options;
 use self::plan::Plan;
+use crate::commands::block_on;
 use crate::{Client, Cluster, Error, Interrupts, Upload, note};
 
 /// All that is settled before the cluster is asked.
@@ -62,15 +63,6 @@ pub fn run(
         }
     })?;
     Ok(ExitCode::SUCCESS)
-}
-
-fn block_on(work: impl Future<Output = Result<(), Error>>) -> Result<(), Error> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let runtime = runtime.map_err(|cause| Error::Failed(format!("cannot start a runtime: {cause}")))?;
-    let outcome = runtime.block_on(work);
-    // A write to stdout may be stuck.
-    runtime.shutdown_background();
-    outcome
 }
 
 impl Request {

@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
 use ryarn_proto::channel::{Channel, describe, is_connection_loss};
 use ryarn_proto::container_service_client::ContainerServiceClient;
@@ -18,8 +17,8 @@ use super::plan::Plan;
 use super::printer::{News, Piece, Printer};
 use crate::Error;
 use crate::master::Master;
+use crate::retry::RECONNECT_PAUSE;
 
-const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
 /// How often a node is tried again once the run is over.
 const LAST_TRIES: u32 = 20;
 

@@ -71,10 +71,7 @@ fn find_port(master: &mut Master, grant: &Grant) -> impl Future<Output = Input> 
     let (container, node) = (grant.container.unwrap_or_default(), master.node(grant));
     let search = async move {
         let node = node.map_err(|error| error.to_string())?;
-        let call = || {
-            let mut node = node.clone();
-            async move { node.free_port(Empty {}).await }
-        };
+        let call = || async { node.clone().free_port(Empty {}).await };
         let answer = until_answered(PORT_PATIENCE, call).await.map_err(|status| describe(&status))?;
         Ok(answer.into_inner().port)
     };
