@@ -24,6 +24,21 @@ pub(crate) const OWN_EXECUTABLE: &str = "/proc/self/exe";
 
 /// The whole of a job program's `main`. Under `ryarn mr exec` it calls `drive`, which submits some of
 /// `jobs`; in a container it runs their tasks, and `drive` is not called.
+///
+/// ```no_run
+/// use ryarn_mapreduce::{Job, Request};
+/// # fn count() -> Job { unimplemented!() }
+/// # fn rank() -> Job { unimplemented!() }
+///
+/// fn main() -> std::process::ExitCode {
+///     ryarn_mapreduce::main([count(), rank()], |driver| {
+///         let (inputs, output) = driver.inputs_and_output()?;
+///         let counts = driver.intermediate(&output)?;
+///         driver.run("count", Request::files(inputs), &counts)?;
+///         driver.run("rank", Request::files([&counts]), output).map(drop)
+///     })
+/// }
+/// ```
 pub fn main(jobs: impl IntoIterator<Item = Job>, drive: impl FnOnce(&mut Driver) -> Result<()>) -> ExitCode {
     let jobs = jobs.into_iter().collect();
     let mut arguments = env::args_os().skip(1).peekable();

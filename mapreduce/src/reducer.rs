@@ -12,6 +12,39 @@ use crate::progress::Progress;
 use crate::{Datum, Mapper, Output, Task};
 
 /// Turns each key of the mapper `M`, with its values, into output. One is made for each reduce task.
+///
+/// ```
+/// use ryarn_mapreduce::*;
+///
+/// struct Longest;
+///
+/// impl Mapper for Longest {
+///     type Key<'a> = &'a str;
+///     type Value<'a> = usize;
+///
+///     fn map(&mut self, line: Record, out: &mut impl Emit<Self>) -> Result<()> {
+///         let (author, text) = line.text()?.split_once(':').context("a line has no author").map_err(permanent)?;
+///         out.emit(author, text.len())
+///     }
+/// }
+///
+/// impl Reducer<Self> for Longest {
+///     fn reduce(&mut self, author: &str, lengths: &mut Values<Self>, out: &mut Output) -> Result<()> {
+///         let mut longest = 0;
+///         while let Some(length) = lengths.next()? {
+///             longest = length.max(longest);
+///         }
+///         out.write(Text((author, longest)))
+///     }
+/// }
+///
+/// let job = Job::map("longest", |_| Ok(Longest))
+///     .combine(|longest, length| *longest = length.max(*longest))
+///     .reduce(|_| Ok(Longest));
+/// assert_eq!(job.test("bo:to be\nal:or\nbo:not\n")?.text(), "al\t2\nbo\t5\n");
+/// assert!(job.test("nobody's line").is_err());
+/// # Ok::<(), Error>(())
+/// ```
 pub trait Reducer<M: Mapper>: 'static {
     /// Takes one key. Keys come in order; values that are left unread are skipped.
     fn reduce(&mut self, key: M::Key<'_>, values: &mut Values<'_, M>, out: &mut Output) -> Result<()>;

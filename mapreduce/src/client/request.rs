@@ -28,6 +28,36 @@ pub(super) struct SideFile {
 }
 
 /// A job's input, settings and side files.
+///
+/// ```
+/// use ryarn_mapreduce::*;
+///
+/// struct Multiples {
+///     of: u64,
+///     skipped: Counter,
+/// }
+///
+/// impl Mapper for Multiples {
+///     type Key<'a> = u64;
+///     type Value<'a> = ();
+///
+///     fn map(&mut self, row: Record, out: &mut impl Emit<Self>) -> Result<()> {
+///         if row.offset().is_multiple_of(self.of) {
+///             return out.emit(row.offset(), ());
+///         }
+///         self.skipped.add(1);
+///         Ok(())
+///     }
+/// }
+///
+/// let job = Job::map("multiples", |task| {
+///     Ok(Multiples { of: task.settings().get("of")?.unwrap_or(1), skipped: task.counter("Rows", "Skipped") })
+/// });
+/// let job = job.map_only(|number, (), out| out.write(Text(number)));
+/// let run = job.test_request(Request::rows(10).set("of", 4))?;
+/// assert_eq!((&*run.text(), run.counters.get("Rows", "Skipped")), ("0\n4\n8\n", 7));
+/// # Ok::<(), Error>(())
+/// ```
 pub struct Request {
     pub(super) source: Source,
     pub(super) settings: Settings,

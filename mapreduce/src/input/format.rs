@@ -10,6 +10,44 @@ use crate::Settings;
 use crate::settings::DELIMITER;
 
 /// Cuts a stream of bytes, already decompressed, into records.
+///
+/// ```
+/// use std::ops::Range;
+///
+/// use ryarn_mapreduce::*;
+///
+/// /// Each record follows a byte that gives its length.
+/// struct Counted;
+///
+/// impl InputFormat for Counted {
+///     fn cut(&self, data: &[u8], at_end: bool, records: &mut Vec<Range<usize>>) -> Result<usize> {
+///         let mut used = 0;
+///         while let Some(end) = data.get(used).map(|&length| used + 1 + usize::from(length))
+///             && end <= data.len()
+///         {
+///             records.push(used + 1..end);
+///             used = end;
+///         }
+///         ensure!(used == data.len() || !at_end, "the last record is cut short");
+///         Ok(used)
+///     }
+/// }
+///
+/// struct Texts;
+///
+/// impl Mapper for Texts {
+///     type Key<'a> = &'a str;
+///     type Value<'a> = ();
+///
+///     fn map(&mut self, record: Record, out: &mut impl Emit<Self>) -> Result<()> {
+///         out.emit(record.text()?, ())
+///     }
+/// }
+///
+/// let job = Job::map("texts", |_| Ok(Texts)).read(|_| Ok(Counted)).map_only(|text, (), out| out.write(Text(text)));
+/// assert_eq!(job.test("\x02to\x03not")?.text(), "to\nnot\n");
+/// # Ok::<(), Error>(())
+/// ```
 pub trait InputFormat: 'static {
     /// Adds the place of each whole record in `data`, which starts at a record, to `records`, and returns
     /// how many bytes they use up. The rest is offered again with more behind it, unless `at_end` is set.

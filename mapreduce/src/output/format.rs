@@ -7,6 +7,32 @@ use anyhow::{Context, Result};
 use crate::{Datum, Output};
 
 /// A record in some format. Implement it for a wrapper of your own to add a format.
+///
+/// ```
+/// use ryarn_mapreduce::*;
+///
+/// /// For `xargs -0`.
+/// struct ZeroEnded<'a>(&'a [u8]);
+///
+/// impl OutputFormat for ZeroEnded<'_> {
+///     fn write_to(self, out: &mut Output) -> Result<()> {
+///         out.put(self.0)?;
+///         out.put(b"\0")
+///     }
+/// }
+/// # struct Names;
+/// # impl Mapper for Names {
+/// #     type Key<'a> = &'a [u8];
+/// #     type Value<'a> = ();
+/// #     fn map(&mut self, line: Record, out: &mut impl Emit<Self>) -> Result<()> {
+/// #         out.emit(line.bytes(), ())
+/// #     }
+/// # }
+///
+/// let job = Job::map("names", |_| Ok(Names)).map_only(|name, (), out| out.write(ZeroEnded(name)));
+/// assert_eq!(job.test("a b\nc\n")?.text(), "a b\0c\0");
+/// # Ok::<(), Error>(())
+/// ```
 pub trait OutputFormat {
     /// Writes the record's bytes, with [`Output::put`].
     fn write_to(self, out: &mut Output) -> Result<()>;
