@@ -3,11 +3,13 @@
 use std::ffi::OsString;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::{env, thread};
 
 use anyhow::{Context, Result, ensure};
+use nix::sys::signal::Signal;
 use prost::Message;
 use ryarn_client::{Error, Interrupts};
 use ryarn_proto::{ArchiveFormat, container_env};
@@ -83,6 +85,7 @@ fn command_of(words: &[OsString]) -> Command {
 
 /// Runs the commands side by side, until all have succeeded or one is seen to fail.
 fn run_all(commands: Vec<Command>, mut interrupts: Option<&mut Interrupts>) -> Result<ExitStatus> {
+    let interrupted = || Error::Killed("the rerun was interrupted".into());
     let spawn = |command: Command| {
         let program = command.get_program().to_owned();
         tokio::process::Command::from(command).spawn().with_context(|| format!("cannot run {program:?}"))
@@ -92,6 +95,8 @@ fn run_all(commands: Vec<Command>, mut interrupts: Option<&mut Interrupts>) -> R
         let first_failure = async {
             for child in &mut children {
                 let status = child.wait().await?;
+                // Ctrl-C reaches the task too, whose end may be seen first.
+                ensure!(status.signal() != Some(Signal::SIGINT as i32), interrupted());
                 if !status.success() {
                     return Ok(status);
                 }
@@ -100,9 +105,7 @@ fn run_all(commands: Vec<Command>, mut interrupts: Option<&mut Interrupts>) -> R
         };
         let end = tokio::select! {
             biased;
-            Some(_) = async { interrupts.as_mut()?.next().await.ok() } => {
-                Err(Error::Killed("the rerun was interrupted".into()).into())
-            }
+            Some(_) = async { interrupts.as_mut()?.next().await.ok() } => Err(interrupted().into()),
             status = first_failure => status,
         };
         for child in &mut children {
