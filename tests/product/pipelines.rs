@@ -1,6 +1,7 @@
 //! What a step of a pipeline needs: `--key`, and the command that reruns a failed task.
 
 use std::fs;
+use std::process::Command;
 
 use nix::sys::signal::Signal;
 
@@ -164,9 +165,11 @@ fn the_second_job_of_a_chain_is_rerun_after_the_first() {
 fn pdb_has_the_terminal_while_a_script_has_its_data() {
     let sandbox = Sandbox::new();
     sandbox.write("in", "4\n0\n2\n");
+    let python =
+        Command::new("python3").args(["-c", "import sys; print(sys.executable)"]).output().unwrap().stdout;
     sandbox.write(
         "sum.py",
-        "#!/usr/bin/env python3\nimport sys\nfor line in sys.stdin:\n    print(8 // int(line))\n",
+        [b"#!", &python[..], b"import sys\nfor line in sys.stdin:\n    print(8 // int(line))\n"].concat(),
     );
     let job = format!(
         "ryarn mr streaming {ONE_TRY} -input in -output out -files sum.py -mapper cat -reducer sum.py"
