@@ -1,13 +1,11 @@
 //! Copying into a file that appears only when it is whole.
 
 use std::fs::{self, File};
-use std::io::{self, BufReader, Read, Write};
+use std::io::{self, Read, Write};
 
 use uuid::Uuid;
 
-use crate::{Location, Sink, Status, Writer, failed_to, invalid};
-
-const BUFFER_BYTES: usize = 128 << 10;
+use crate::{Location, ReadBuffer, Sink, Status, Writer, failed_to, invalid};
 
 /// How [`Location::write_whole`] writes.
 #[derive(Clone, Copy, Default)]
@@ -89,8 +87,12 @@ impl dyn Sink + '_ {
     }
 
     /// Writes all that a stream has.
-    pub fn copy_stream(&mut self, content: impl Read) -> io::Result<()> {
-        io::copy(&mut BufReader::with_capacity(BUFFER_BYTES, content), self).map(drop)
+    pub fn copy_stream(&mut self, mut content: impl Read) -> io::Result<()> {
+        let mut buffer = ReadBuffer::new();
+        while let Some(bytes) = buffer.next_of(&mut content)? {
+            self.write_all(bytes)?;
+        }
+        Ok(())
     }
 }
 

@@ -6,6 +6,7 @@ use std::io::{self, BufWriter, IsTerminal, Read, Write};
 use std::os::fd::AsFd;
 
 use ryarn_client::{Error, printable};
+use ryarn_storage::ReadBuffer;
 
 /// Java's `System.exit(-1)`, with which Hadoop's commands answer most mistakes.
 pub const REFUSED: u8 = 255;
@@ -38,7 +39,7 @@ pub struct Stdout {
     /// Not the standard library's stdout, which cuts each write in two at its last newline.
     writer: BufWriter<File>,
     /// For [`Self::copy`], which may be called for many small files.
-    chunk: Vec<u8>,
+    chunk: Box<ReadBuffer>,
     is_terminal: bool,
     failure: Option<io::Error>,
 }
@@ -47,7 +48,7 @@ impl Stdout {
     pub fn open() -> Result<Self, Stop> {
         let file = File::from(io::stdout().as_fd().try_clone_to_owned().map_err(cannot_write)?);
         let (is_terminal, writer) = (file.is_terminal(), BufWriter::with_capacity(BUFFER_BYTES, file));
-        Ok(Self { writer, chunk: vec![0; BUFFER_BYTES], is_terminal, failure: None })
+        Ok(Self { writer, chunk: ReadBuffer::new(), is_terminal, failure: None })
     }
 
     /// Writes text that holds others' words. Scripts get them as they are.
@@ -75,10 +76,10 @@ impl Stdout {
     pub fn copy(&mut self, mut content: impl Read) -> io::Result<u64> {
         let mut total = 0;
         while self.is_open()
-            && let count @ 1.. = content.read(&mut self.chunk)?
+            && let Some(bytes) = self.chunk.next_of(&mut content)?
         {
-            self.failure = self.writer.write_all(&self.chunk[..count]).err();
-            total += count as u64;
+            self.failure = self.writer.write_all(bytes).err();
+            total += bytes.len() as u64;
         }
         Ok(total)
     }
