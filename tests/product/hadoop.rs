@@ -68,6 +68,25 @@ fn a_home_replaces_nothing() {
 }
 
 #[test]
+fn a_home_gains_a_cluster_and_jars_later_unless_its_settings_were_edited() {
+    let mut sandbox = with_home(Sandbox::new());
+    sandbox.init(1);
+    sandbox.start_cluster();
+    sandbox.write("jars/a.jar", "");
+    sandbox.run(&["hadoop-home", HOME]).succeeds();
+    assert_eq!(sandbox.list(&format!("{HOME}/etc/ryarn")), ["client.toml", "hadoop.token", "loopback.sh"]);
+
+    let file = format!("{HOME}/etc/hadoop/mapred-site.xml");
+    let (written, with_jars) = (sandbox.read(&file), ["hadoop-home", HOME, "--classpath", "jars/*"]);
+    sandbox.write(&file, written.replace(">100<", ">200<"));
+    sandbox.run(&with_jars).exits(2).says("mapred-site.xml exists");
+    sandbox.write(&file, written);
+    sandbox.run(&with_jars).succeeds();
+    sandbox.run(&["hadoop-home", HOME]).succeeds();
+    assert!(prints(&sandbox, "hadoop classpath").ends_with("/jars/*\n"));
+}
+
+#[test]
 fn a_home_follows_the_site_that_was_in_force() {
     let sandbox = Sandbox::new();
     let root = format!("file://{}", sandbox.path("root").display());

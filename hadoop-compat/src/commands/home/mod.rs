@@ -21,6 +21,8 @@ const CORE_SITE: &str = "core-site.xml";
 /// A link to the `client.toml` of the home's cluster, where clients look for one.
 const CLUSTER_LINK: &str = "etc/ryarn/client.toml";
 const DATA: &str = "data";
+const PROPERTY_START: &str = "  <property>\n";
+const SITE_END: &str = "</configuration>\n";
 
 /// The arguments of `ryarn hadoop-home`.
 #[derive(clap::Args)]
@@ -48,7 +50,7 @@ struct File {
     may_differ: bool,
 }
 
-/// Writes what the home lacks, and replaces nothing but its token. `cluster` is the one in force.
+/// Writes what the home lacks, and changes no setting that is there. `cluster` is the one in force.
 pub fn write(options: &Options, cluster: Option<Cluster>) -> Result<()> {
     let home = absolute(&options.dir)?;
     ensure!(!home.contains(':'), "{home} has a colon, so it cannot be on a PATH; choose another folder");
@@ -98,7 +100,7 @@ pub fn write(options: &Options, cluster: Option<Cluster>) -> Result<()> {
         );
     }
 
-    files.iter().filter(|file| !exists(&file.path)).try_for_each(File::create)?;
+    files.iter().try_for_each(File::complete)?;
     if let Some(cluster) = cluster {
         make_parent(&link)?;
         std::os::unix::fs::symlink(cluster, &link).map_err(failed_to("create", &link))?;
@@ -130,9 +132,27 @@ impl File {
         exists(&self.path)
             && !self.may_differ
             && fs::read(&self.path).ok().as_deref() != Some(self.text.as_bytes())
+            && !self.only_adds()
     }
 
-    fn create(&self) -> Result<()> {
+    /// Whether the file that is there merely lacks some settings, as after a run with no cluster or no jars.
+    /// Never the core site, where one more setting would change what paths mean.
+    fn only_adds(&self) -> bool {
+        let Ok(old) = fs::read_to_string(&self.path) else { return false };
+        let (Some(old), Some(new)) = (old.strip_suffix(SITE_END), self.text.strip_suffix(SITE_END)) else {
+            return false;
+        };
+        let is_kept = |part| new.split(PROPERTY_START).any(|kept| kept == part);
+        !self.path.ends_with(CORE_SITE) && old != new && old.split(PROPERTY_START).all(is_kept)
+    }
+
+    fn complete(&self) -> Result<()> {
+        if self.only_adds() {
+            return Ok(fs::write(&self.path, &self.text).map_err(failed_to("write", &self.path))?);
+        }
+        if exists(&self.path) {
+            return Ok(());
+        }
         make_parent(&self.path)?;
         let file = OpenOptions::new().write(true).create_new(true).mode(self.mode).open(&self.path);
         Ok(file
@@ -225,11 +245,11 @@ fn site_file(included: Option<&str>, properties: Properties) -> String {
     }
     for (key, value) in properties {
         text += &format!(
-            "  <property>\n    <name>{key}</name>\n    <value>{}</value>\n  </property>\n",
+            "{PROPERTY_START}    <name>{key}</name>\n    <value>{}</value>\n  </property>\n",
             escape(&value)
         );
     }
-    text + "</configuration>\n"
+    text + SITE_END
 }
 
 /// Goes by what the files say now, since some may be the user's.
