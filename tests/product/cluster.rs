@@ -100,6 +100,7 @@ fn failed_refused_and_unreachable_have_their_own_exit_codes() {
     sandbox.run(&["mr", "wordcount", "--queue", "gold", "in", "out"]).exits(2).says("\"gold\"");
     let huge = "mapreduce.map.memory.mb=100000000";
     sandbox.run(&["mr", "wordcount", "-D", huge, "in", "out"]).exits(2).says("no node can hold");
+    sandbox.run(&["run", "--gpus", "1", "--", "true"]).exits(2).says("1 gpu): the node").says("`gpus`");
     assert_eq!(sandbox.run(&["app", "list", "--json"]).json().as_array().unwrap().len(), 1);
 
     sandbox.stop_cluster();

@@ -178,10 +178,20 @@ impl Cluster {
             return None;
         }
         Some(match (running().max_by_key(|offer| &offer.capacity), serving().next(), &submission.platform) {
-            (Some(Offer { capacity, .. }), ..) => format!(
-                "no node can hold a container of ({largest}) beside the master's ({master}): the node with the \
-                 most memory has ({capacity}); ask for less, or raise `memory` or `vcores` in a node's .toml file"
-            ),
+            (Some(Offer { capacity, .. }), ..) => {
+                let beside = match master.memory_mib {
+                    0 => String::new(),
+                    _ => format!(" beside the master's ({master})"),
+                };
+                let keys = match both.named.is_empty() {
+                    true => "`memory` or `vcores`",
+                    false => "`gpus`, `resources`, `memory` or `vcores`",
+                };
+                format!(
+                    "no node can hold a container of ({largest}){beside}: the node with the most memory has \
+                     ({capacity}); ask for less, or raise {keys} in a node's .toml file"
+                )
+            }
             (None, Some(_), _) if serving().any(|offer| offer.runs(&needs)) => format!(
                 "none of the {} node(s) that could run it has the labels {:?}; `ryarn node list --json` shows theirs",
                 serving().filter(|offer| offer.runs(&needs)).count(),
