@@ -32,7 +32,7 @@ const SPILL_PERCENT: &str = "mapreduce.map.sort.spill.percent";
 const SORT_FACTOR: &str = "mapreduce.task.io.sort.factor";
 const SHUFFLE_BUFFER: &str = "mapreduce.reduce.shuffle.input.buffer.percent";
 const PARALLEL_COPIES: &str = "mapreduce.reduce.shuffle.parallelcopies";
-const SPLIT_MIN: &str = "mapreduce.input.fileinputformat.split.minsize";
+pub(crate) const SPLIT_MIN: &str = "mapreduce.input.fileinputformat.split.minsize";
 pub(crate) const SPLIT_MAX: &str = "mapreduce.input.fileinputformat.split.maxsize";
 const COMPRESS_SHUFFLE: &str = "mapreduce.map.output.compress";
 pub(crate) const COMPRESS_OUTPUT: &str = "mapreduce.output.fileoutputformat.compress";
@@ -74,7 +74,7 @@ const KNOWN: &[(&str, &[&str])] = &[
 ];
 
 pub(crate) const MAX_REDUCERS: u32 = 50_000;
-pub(crate) const MAX_MAPS: u64 = 1_000_000;
+pub(crate) const MAX_MAPS: u64 = 2_000_000;
 /// The most runs in one merge: each holds a file open, and the usual limit of open files is 1,024.
 pub(crate) const MAX_FAN_IN: usize = 512;
 /// What a task's process takes beside its large buffers.
@@ -148,6 +148,8 @@ impl Settings {
             let lower = key.to_lowercase();
             let distance = |name: &str| match name.strip_suffix(&lower) {
                 Some(start) if start.ends_with('.') && lower.contains('.') => 1,
+                // The comparison takes time and memory in proportion to both lengths.
+                _ if lower.len() > 2 * name.len() => usize::MAX,
                 _ => strsim::damerau_levenshtein(&lower, name),
             };
             let nearest = names().min_by_key(|name| distance(name))?;

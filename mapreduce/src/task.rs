@@ -11,9 +11,7 @@ use ryarn_storage::Storage;
 use crate::counters::{Counter, Standard};
 use crate::progress::Progress;
 use crate::settings::{Settings, Tuning};
-use crate::wire::{MAX_COUNTERS, TaskPlan};
-
-pub(crate) const MAX_COUNTER_NAME: usize = 256;
+use crate::wire::{MAX_COUNTER_NAME, MAX_COUNTERS, TaskPlan};
 
 /// What all tasks of a job share.
 pub(crate) struct JobContext {

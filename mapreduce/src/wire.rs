@@ -21,5 +21,7 @@ pub const WORKER_SECRET: &str = "worker";
 pub const MASTER_NAME: &str = "master.ryarn";
 /// The most counters that a job's maps may use, and its reduces.
 pub const MAX_COUNTERS: usize = 200;
+/// The most bytes in a counter's name, and in its group's. The ResourceManager keeps no more.
+pub const MAX_COUNTER_NAME: usize = 255;
 /// The most bytes in one message, which a split of many small files comes nearest to.
 pub const MESSAGE_LIMIT: usize = 64 << 20;

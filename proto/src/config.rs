@@ -1,10 +1,14 @@
-//! The `client.toml` format, and reading any of ryarn's TOML files.
+//! The `client.toml` format, and reading any file of settings.
 
+use std::fs::File;
+use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+
+const MAX_FILE_BYTES: u64 = 4 << 20;
 
 /// All that a client or a master needs to reach its cluster. It holds a secret.
 #[derive(Clone, Serialize, Deserialize)]
@@ -33,10 +37,26 @@ pub struct ConfigError {
     cause: String,
 }
 
+/// The whole of a file of settings. A data file or a device that is named by mistake is refused.
+pub fn read(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES {
+        let limit = MAX_FILE_BYTES >> 20;
+        let cause = format!("a file of settings may have {limit} MiB; name the right file, or shorten it");
+        return Err(io::Error::new(ErrorKind::FileTooLarge, cause));
+    }
+    Ok(bytes)
+}
+
+/// As [`read`], for a file that must be UTF-8.
+pub fn read_text(path: &Path) -> io::Result<String> {
+    String::from_utf8(read(path)?).map_err(|_| io::Error::new(ErrorKind::InvalidData, "save it as UTF-8"))
+}
+
 /// Reads a TOML file. An error names the file, the line and, for an unknown key, the nearest valid one.
 pub fn load<T: DeserializeOwned>(path: &Path) -> Result<T, ConfigError> {
     let error = |cause| ConfigError { path: path.into(), cause };
-    parse(&std::fs::read_to_string(path).map_err(|cause| error(cause.to_string()))?).map_err(error)
+    parse(&read_text(path).map_err(|cause| error(cause.to_string()))?).map_err(error)
 }
 
 /// As [`load`], for a file's text.
@@ -65,7 +85,7 @@ pub fn line_at(text: &str, offset: usize) -> usize {
 
 /// The line of the file that sets the first key which a complaint names, as in "`memory` is under 1 MiB".
 pub fn line_blamed(path: &Path, complaint: &str) -> Option<usize> {
-    let text = std::fs::read_to_string(path).ok()?;
+    let text = read_text(path).ok()?;
     let settings = toml::de::DeTable::parse(&text).ok()?.into_inner();
     let key = quoted(complaint).find_map(|name| settings.keys().find(|key| key.get_ref() == name))?;
     Some(line_at(&text, key.span().start))

@@ -14,6 +14,10 @@ pub(crate) type Keys = BTreeMap<String, String>;
 
 /// Far more than sites use, and an end to files that include themselves.
 const MAX_FILES: usize = 64;
+/// What a file's entities may come to, once each reference is replaced.
+const MAX_EXPANDED_BYTES: usize = 256 << 20;
+/// The XML parser allows each reference this many within it.
+const NESTED_REFERENCES: usize = 255;
 /// As in Hadoop.
 const MAX_SUBSTITUTIONS: usize = 20;
 
@@ -46,11 +50,17 @@ impl SiteReader {
         if self.files > MAX_FILES {
             return Err(refuse(format!("over {MAX_FILES} files are included; one may include itself")));
         }
-        let bytes = match fs::read(path) {
+        let bytes = match ryarn_proto::config::read(path) {
             Err(error) if is_optional && error.kind() == ErrorKind::NotFound => return Ok(()),
             read => read.map_err(failed_to("read", path))?,
         };
         let (text, encoding, has_strange_bytes) = declared_encoding(&bytes).unwrap_or(UTF_8).decode(&bytes);
+        if expanded_bytes_at_most(&text) > MAX_EXPANDED_BYTES {
+            let limit = MAX_EXPANDED_BYTES >> 20;
+            return Err(refuse(format!(
+                "its entities may come to over {limit} MiB; use ${{variables}} instead"
+            )));
+        }
         let options = ParsingOptions { allow_dtd: true, ..ParsingOptions::default() };
         let document = Document::parse_with_options(text.trim_start(), options)
             .map_err(|error| refuse(format!("it is not XML in {}: {error}", encoding.name())))?;
@@ -79,6 +89,20 @@ impl SiteReader {
     }
 }
 
+/// The parser bounds how entities nest, but not how often a long one is used.
+fn expanded_bytes_at_most(text: &str) -> usize {
+    let size = |declaration: &str| {
+        let mut quoted = declaration[declaration.find(['"', '\''])?..].chars();
+        let quote = quoted.next()?;
+        let value = quoted.as_str().split(quote).next()?;
+        Some((value.len(), if value.contains('&') { NESTED_REFERENCES } else { 1 }))
+    };
+    let entities = text.split("<!ENTITY").skip(1).filter_map(size);
+    let (longest, nested) =
+        entities.fold((0, 1), |most, (bytes, nested)| (most.0.max(bytes), most.1.max(nested)));
+    text.matches('&').count().saturating_mul(longest).saturating_mul(nested)
+}
+
 fn declared_encoding(file: &[u8]) -> Option<&'static Encoding> {
     let declaration = file.strip_prefix(b"<?xml")?.split(|&byte| byte == b'>').next()?;
     let label = str::from_utf8(declaration).ok()?.split_once("encoding")?.1.split(['"', '\'']).nth(1)?;
@@ -98,7 +122,9 @@ pub fn expand(value: &str, look_up: impl Fn(&str) -> Option<String>) -> String {
     let mut value = value.to_owned();
     for _ in 0..MAX_SUBSTITUTIONS {
         let known = value.match_indices("${").find_map(|(start, _)| {
-            let (name, _) = value[start + 2..].split_once('}')?;
+            // Hadoop's names have no `$` either, which keeps the search linear.
+            let rest = &value[start + 2..];
+            let name = rest[..rest.find('$').unwrap_or(rest.len())].split_once('}')?.0;
             Some((start..start + name.len() + 3, look_up(name)?))
         });
         let Some((place, replacement)) = known else { break };
@@ -155,6 +181,20 @@ mod tests {
     }
 
     #[test]
+    fn entities_are_replaced_unless_they_come_to_too_much() {
+        let with_entities = |declarations: &str, value: &str| {
+            let text = format!("<!DOCTYPE property [{declarations}]><property name='a' value='{value}'/>");
+            site(&[("core-site.xml", &text)]).map_err(|error| error.to_string())
+        };
+        assert_eq!(with_entities("<!ENTITY x 'y'><!ENTITY z \"&x;&x;\">", "&z;!").unwrap()["a"], "yy!");
+        let long = format!("<!ENTITY x '{}'>", "y".repeat(100_000));
+        assert!(with_entities(&long, &"&x;".repeat(100_000)).unwrap_err().contains("over 256 MiB"));
+        let tenfold = |level| format!("<!ENTITY e{} '{}'>", level + 1, format!("&e{level};").repeat(10));
+        let nested = format!("<!ENTITY e0 'y'>{}", String::from_iter((0..9).map(tenfold)));
+        assert!(with_entities(&nested, "&e9;").unwrap_err().contains("entity reference loop"));
+    }
+
+    #[test]
     fn variables_nest_and_unknown_ones_stay() {
         let look_up = |name: &str| match name {
             "a" => Some("${b}".into()),
@@ -163,5 +203,7 @@ mod tests {
             _ => None,
         };
         assert_eq!(expand("${c}/${a}/${loop}", look_up), "${c}/x/${loop}");
+        let unclosed = "${".repeat(1 << 18);
+        assert_eq!(expand(&format!("{unclosed}b}}"), look_up), format!("{}x", &unclosed[2..]));
     }
 }

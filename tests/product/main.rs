@@ -11,6 +11,7 @@ mod hadoop_ports;
 mod harness;
 mod http;
 mod jobs;
+mod limits;
 mod logs;
 mod node;
 mod pipelines;

@@ -4,11 +4,12 @@
 use std::ffi::OsString;
 
 use anyhow::{Context, Result, ensure};
+use prost::Message;
 use ryarn_storage::{Status, Storage, in_parallel};
 
 use crate::input::{InputFormat, Packing, Splitting};
 use crate::settings::{MAX_MAPS, SPLIT_MAX, Tuning};
-use crate::wire::{Piece, Split};
+use crate::wire::{MESSAGE_LIMIT, Piece, Split};
 
 const MIB: u64 = 1 << 20;
 /// Enough tasks to keep a small machine busy, where the input is large enough to be worth it.
@@ -18,6 +19,8 @@ const MANY_MAPS: u64 = 10_000;
 const MANY_REDUCERS: u64 = 1000;
 /// What opening a file costs, in bytes of reading.
 const OPEN_COST: u64 = 16 << 10;
+/// What the pieces of one split may take of the message that gives it to a worker.
+const MAX_SPLIT_MESSAGE_BYTES: usize = MESSAGE_LIMIT / 2;
 const ASSUMED_COMPRESSION: u64 = 4;
 const ROWS_PER_MAP: u64 = 2_500_000;
 /// Past this many files, small ones are first looked into by their task, which then refuses them.
@@ -90,7 +93,7 @@ pub(super) fn split_files(files: &[InputFile], tuning: &Tuning, combines: bool) 
         [least, target].map(|size| size.clamp(*tuning.split_bytes.start(), *tuning.split_bytes.end()));
 
     let mut splits: Vec<Split> = Vec::new();
-    let mut room = 0u64;
+    let (mut room, mut message_bytes) = (0u64, 0);
     for file in files {
         // No split crosses the end of a stretch: one block, or as many as a split has to take.
         let stretch = file.block_size.map_or(u64::MAX, |block| block * (least / block).max(1));
@@ -100,6 +103,7 @@ pub(super) fn split_files(files: &[InputFile], tuning: &Tuning, combines: bool) 
             "the input would need over {MAX_MAPS} maps; raise {SPLIT_MAX}"
         );
         let cost = file.weight.saturating_add(OPEN_COST);
+        message_bytes += file.whole.encoded_len();
         if parts > 1 {
             let piece = |(start, length)| Split {
                 pieces: vec![Piece { start, length, ..file.whole.clone() }],
@@ -113,12 +117,14 @@ pub(super) fn split_files(files: &[InputFile], tuning: &Tuning, combines: bool) 
                 );
             }
             room = 0;
-        } else if let Some(split) = splits.last_mut().filter(|_| cost <= room) {
+        } else if let Some(split) =
+            splits.last_mut().filter(|_| cost <= room && message_bytes <= MAX_SPLIT_MESSAGE_BYTES)
+        {
             split.pieces.push(file.whole.clone());
             room -= cost;
         } else {
             splits.push(Split { pieces: vec![file.whole.clone()], ..Split::default() });
-            room = target.saturating_sub(cost);
+            (room, message_bytes) = (target.saturating_sub(cost), file.whole.encoded_len());
         }
     }
     Ok(splits)
@@ -189,6 +195,22 @@ mod tests {
         assert_eq!(lengths(6, &[]), [3, 3, 3, 3, 1]);
         assert_eq!(lengths(2, &[]), [2, 2, 2, 2, 2, 2, 1]);
         assert_eq!(lengths(2, &[("mapreduce.input.fileinputformat.split.minsize", 7 * MIB)]), [6, 6, 1]);
+    }
+
+    #[test]
+    fn no_split_names_more_files_than_fit_in_a_message() {
+        let file = |_| InputFile {
+            whole: Piece { path: vec![b'a'; 4000], ..Piece::default() },
+            block_size: None,
+            splittable: false,
+            is_nested: false,
+            weight: 0,
+        };
+        let files = Vec::from_iter((0..20_000).map(file));
+        let tuning = Tuning { maps: Some(1), ..Tuning::new(&Settings::default()).unwrap() };
+        let splits = split_files(&files, &tuning, false).unwrap();
+        assert!(splits.len() == 3 && splits.iter().all(|split| split.encoded_len() < MESSAGE_LIMIT));
+        assert_eq!(splits.iter().map(|split| split.pieces.len()).sum::<usize>(), files.len());
     }
 
     #[test]

@@ -12,7 +12,7 @@ use super::sequence::{self, Header, Writable};
 use super::spec::{Code, InputKind, Spec};
 use crate::client::{FILES_LOOKED_INTO, InputFile};
 use crate::input::{Packing, too_large};
-use crate::settings::{MAPS, MAX_MAPS, Tuning};
+use crate::settings::{MAPS, MAX_MAPS, SPLIT_MIN, Tuning};
 use crate::wire::{Piece, Split};
 use crate::{InputFormat, Lines, Settings};
 
@@ -47,14 +47,20 @@ pub(super) fn split(
     let smallest = (*tuning.split_bytes.start()).max(if is_sequence { sequence::SYNC_INTERVAL } else { 1 });
     let lines_per_map = settings.get::<std::num::NonZeroU64>(LINES_PER_MAP)?.map_or(1, u64::from);
 
+    ensure!(
+        files.len() as u64 <= MAX_MAPS,
+        "the input has over {MAX_MAPS} files, and Streaming gives each its own map; join them into fewer"
+    );
+    let sizing_key = if spec.input == InputKind::NLine { LINES_PER_MAP } else { SPLIT_MIN };
+    // Without their paths, until it is known that they are not too many.
     let mut pieces = Vec::new();
     for file in &files {
         let mut add = |start, length| {
             ensure!(
                 (pieces.len() as u64) < MAX_MAPS,
-                "the input would need over {MAX_MAPS} maps; give each more of it"
+                "the input would need over {MAX_MAPS} maps; raise {sizing_key}"
             );
-            pieces.push(Piece { start, length, ..file.whole.clone() });
+            pieces.push((&file.whole, start, length));
             Ok(())
         };
         if spec.input == InputKind::NLine {
@@ -68,9 +74,10 @@ pub(super) fn split(
             add(0, file.whole.length)?;
         }
     }
-    pieces.sort_by_key(|piece| Reverse(piece.length));
+    pieces.sort_by_key(|&(.., length)| Reverse(length));
     settings.set(MAPS, pieces.len().max(1));
-    Ok(pieces.into_iter().map(|piece| Split { pieces: vec![piece], ..Split::default() }).collect())
+    let pieces = pieces.into_iter().map(|(whole, start, length)| Piece { start, length, ..whole.clone() });
+    Ok(pieces.map(|piece| Split { pieces: vec![piece], ..Split::default() }).collect())
 }
 
 /// Starts and lengths. An empty file has one split too.

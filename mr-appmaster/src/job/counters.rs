@@ -3,12 +3,10 @@
 use std::collections::HashMap;
 
 use prost::Message;
-use ryarn_mapreduce::wire::MAX_COUNTERS;
+use ryarn_mapreduce::wire::{MAX_COUNTER_NAME, MAX_COUNTERS};
 use ryarn_proto::Counter;
 
 use super::report::shorten;
-
-const LONGEST_NAME: usize = 128;
 
 #[derive(Clone)]
 struct Sum {
@@ -74,7 +72,7 @@ impl Counters {
 
     /// Returns the counter's place and what was added there, unless it would be one more than `limit`.
     fn add(&mut self, Counter { group, name, value }: Counter, limit: usize) -> Option<(usize, i64)> {
-        let key = (shorten(group, LONGEST_NAME), shorten(name, LONGEST_NAME));
+        let key = (shorten(group, MAX_COUNTER_NAME), shorten(name, MAX_COUNTER_NAME));
         let place = match self.places.get(&key) {
             Some(&place) => place,
             None if self.sums.len() >= limit => return None,
@@ -118,6 +116,15 @@ mod tests {
         counters.replace(&mut share, vec![counter("n", i64::MAX), counter("first", -4)]);
         counters.replace(&mut share, vec![counter("n", 2)]);
         assert_eq!(Vec::from_iter(counters.totals().map(|counter| counter.value)), [1, 7, 0]);
+    }
+
+    #[test]
+    fn names_of_the_greatest_length_stay_apart() {
+        let half = "n".repeat(MAX_COUNTER_NAME / 2);
+        let given = ["a", "b"].map(|middle| counter(&format!("{half}{middle}{half}"), 1));
+        let mut counters = Counters::default();
+        counters.replace(&mut Share::default(), given.to_vec());
+        assert_eq!(Vec::from_iter(counters.totals()), given);
     }
 
     #[test]

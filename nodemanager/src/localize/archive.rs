@@ -7,7 +7,7 @@ use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -16,24 +16,28 @@ use anyhow::{Context, bail, ensure};
 use ryarn_proto::ArchiveFormat;
 use tar::EntryType;
 
-use super::cache::too_large;
+use super::cache::{OverLimit, too_large};
 use crate::layout::{PRIVATE, ensure_folder, set_mode};
 
 /// The mode of all that is cached. Zip archives often lack modes, so every file is executable, as in Hadoop.
 pub const READ_ONLY: u32 = 0o555;
 
-const MAX_MEMBERS: u32 = 500_000;
+const MAX_MEMBERS: usize = 500_000;
 /// What a member is taken to cost on disk, beside its content.
 const MEMBER_BYTES: u64 = 4 << 10;
-const MAX_NAME_BYTES: u64 = 4 << 10;
+const MAX_NAME_BYTES: usize = 4 << 10;
+const MAX_DEPTH: usize = 128;
+/// Bounds what is held in memory until the end: a zip's directory, and the names of folders and links.
+const MAX_DIRECTORY_BYTES: usize = 64 << 20;
 /// Bounds a tar member's long names and attributes, which are read into memory.
-const MAX_HEADER_BYTES: u64 = 1 << 20;
+const MAX_HEADER_BYTES: usize = 1 << 20;
 
 /// Unpacks into the new folder `target`, and returns the size of the result, which is at most `limit`.
 pub fn unpack(archive: File, format: ArchiveFormat, target: &Path, limit: u64) -> anyhow::Result<u64> {
     ensure_folder(target, PRIVATE)?;
     let folders = BTreeSet::from([target.to_owned()]);
-    let mut tree = Tree { root: target, limit, bytes: 0, members: 0, folders, links: Vec::new() };
+    let mut tree =
+        Tree { root: target, limit, bytes: 0, members: 0, name_bytes: 0, folders, links: Vec::new() };
     let archive = BufReader::with_capacity(64 << 10, archive);
     match format {
         ArchiveFormat::Zip => read_zip(archive, &mut tree)?,
@@ -44,7 +48,16 @@ pub fn unpack(archive: File, format: ArchiveFormat, target: &Path, limit: u64) -
 }
 
 fn read_zip(archive: BufReader<File>, tree: &mut Tree) -> anyhow::Result<()> {
-    let mut archive = zip::ZipArchive::new(archive)?;
+    let allowance = Cell::new(MAX_DIRECTORY_BYTES);
+    let archive = zip::ZipArchive::new(Rationed { inner: archive, allowance: &allowance });
+    ensure!(
+        allowance.replace(usize::MAX) > 0,
+        OverLimit(format!("its directory is damaged, or over {} MiB; split it", MAX_DIRECTORY_BYTES >> 20))
+    );
+    let mut archive = archive?;
+    // What the directory admits to is refused before any work.
+    ensure!(archive.len() <= MAX_MEMBERS, too_many_members());
+    ensure!(archive.decompressed_size().unwrap_or(0) <= tree.limit.into(), too_large(tree.limit));
     for index in 0..archive.len() {
         let mut member = archive.by_index(index)?;
         let name = PathBuf::from(member.name()?.as_ref());
@@ -52,12 +65,12 @@ fn read_zip(archive: BufReader<File>, tree: &mut Tree) -> anyhow::Result<()> {
             Member::Folder
         } else if member.is_symlink() {
             let mut target = Vec::new();
-            (&mut member).take(MAX_NAME_BYTES).read_to_end(&mut target)?;
+            (&mut member).take(MAX_NAME_BYTES as u64 + 1).read_to_end(&mut target)?;
             Member::Link(OsStr::from_bytes(&target).into())
         } else {
             Member::File { content: &mut member, modified: None }
         };
-        tree.add(&name, kind).with_context(|| format!("at {name:?}"))?;
+        tree.add(&name, kind).with_context(|| format!("at {}", shown(&name)))?;
     }
     Ok(())
 }
@@ -66,8 +79,15 @@ fn read_tar(archive: impl Read, tree: &mut Tree) -> anyhow::Result<()> {
     let allowance = Cell::new(MAX_HEADER_BYTES);
     let mut archive = tar::Archive::new(Rationed { inner: archive, allowance: &allowance });
     for member in archive.entries()? {
+        ensure!(
+            allowance.replace(usize::MAX) > 0,
+            OverLimit(format!(
+                "a member's header is over {} MiB; pack it without attributes",
+                MAX_HEADER_BYTES >> 20
+            ))
+        );
         let mut member = member?;
-        allowance.set(u64::MAX);
+        ensure!(member.size() <= tree.limit - tree.bytes, too_large(tree.limit));
         let name = member.path()?.into_owned();
         let target = member.link_name()?.unwrap_or_default().into_owned();
         let modified = member.header().mtime().ok();
@@ -81,10 +101,10 @@ fn read_tar(archive: impl Read, tree: &mut Tree) -> anyhow::Result<()> {
             EntryType::Symlink => Some(Member::Link(target)),
             EntryType::Link => Some(Member::SecondName(target)),
             EntryType::XGlobalHeader => None,
-            other => bail!("{name:?} is of the kind {other:?}; pack only files, folders and links"),
+            other => bail!("{} is of the kind {other:?}; pack only files, folders and links", shown(&name)),
         };
         match kind {
-            Some(kind) => tree.add(&name, kind).with_context(|| format!("at {name:?}"))?,
+            Some(kind) => tree.add(&name, kind).with_context(|| format!("at {}", shown(&name)))?,
             None => tree.count_member()?,
         }
         allowance.set(MAX_HEADER_BYTES);
@@ -92,17 +112,35 @@ fn read_tar(archive: impl Read, tree: &mut Tree) -> anyhow::Result<()> {
     Ok(())
 }
 
+fn shown(name: &Path) -> String {
+    format!("{:?}", format!("{:.200}", name.to_string_lossy()))
+}
+
+fn too_many_members() -> OverLimit {
+    OverLimit(format!("it has more than {MAX_MEMBERS} members; split it"))
+}
+
+/// Fails once its allowance is used up.
 struct Rationed<'a, R> {
     inner: R,
-    allowance: &'a Cell<u64>,
+    allowance: &'a Cell<usize>,
 }
 
 impl<R: Read> Read for Rationed<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.inner.read(buffer)?;
-        let left = self.allowance.get().checked_sub(count as u64);
-        self.allowance.set(left.ok_or_else(|| io::Error::other("a member's header is too large"))?);
-        Ok(count)
+        self.allowance.update(|left| left.saturating_sub(count));
+        if self.allowance.get() > 0 { Ok(count) } else { Err(io::ErrorKind::QuotaExceeded.into()) }
+    }
+}
+
+impl<R: Seek> Seek for Rationed<'_, R> {
+    fn seek(&mut self, place: SeekFrom) -> io::Result<u64> {
+        self.inner.seek(place)
+    }
+
+    fn stream_position(&mut self) -> io::Result<u64> {
+        self.inner.stream_position()
     }
 }
 
@@ -121,7 +159,9 @@ struct Tree<'a> {
     root: &'a Path,
     limit: u64,
     bytes: u64,
-    members: u32,
+    members: usize,
+    /// Of `folders` and `links`, within the archive.
+    name_bytes: usize,
     folders: BTreeSet<PathBuf>,
     /// Each link's path, and what it points to.
     links: Vec<(PathBuf, PathBuf)>,
@@ -139,7 +179,8 @@ impl Tree<'_> {
         match member {
             Member::Folder => {}
             Member::Link(target) => {
-                ensure!(target.as_os_str().len() as u64 <= MAX_NAME_BYTES, "the link's target is too long");
+                check_length(&target)?;
+                self.hold_name(&path, &target)?;
                 self.links.push((path, target));
             }
             Member::SecondName(first) => fs::hard_link(self.confine(&first)?, path)?,
@@ -161,7 +202,11 @@ impl Tree<'_> {
     }
 
     fn confine(&self, name: &Path) -> anyhow::Result<PathBuf> {
-        ensure!(name.as_os_str().len() as u64 <= MAX_NAME_BYTES, "the name is too long");
+        check_length(name)?;
+        ensure!(
+            name.components().nth(MAX_DEPTH).is_none(),
+            OverLimit(format!("its folders are over {MAX_DEPTH} deep; flatten them"))
+        );
         let mut path = self.root.to_owned();
         for component in name.components() {
             match component {
@@ -180,15 +225,28 @@ impl Tree<'_> {
             if folder != deepest {
                 self.count_member()?;
             }
+            self.hold_name(folder, Path::new(""))?;
             fs::create_dir(folder)?;
             self.folders.insert(folder.into());
         }
         Ok(())
     }
 
+    fn hold_name(&mut self, path: &Path, target: &Path) -> anyhow::Result<()> {
+        self.name_bytes += path.as_os_str().len() - self.root.as_os_str().len() + target.as_os_str().len();
+        ensure!(
+            self.name_bytes <= MAX_DIRECTORY_BYTES,
+            OverLimit(format!(
+                "the names of its folders and links are over {} MiB; split it",
+                MAX_DIRECTORY_BYTES >> 20
+            ))
+        );
+        Ok(())
+    }
+
     fn count_member(&mut self) -> anyhow::Result<()> {
         self.members += 1;
-        ensure!(self.members <= MAX_MEMBERS, "it has more than {MAX_MEMBERS} members; split it");
+        ensure!(self.members <= MAX_MEMBERS, too_many_members());
         self.charge(MEMBER_BYTES)
     }
 
@@ -208,9 +266,15 @@ impl Tree<'_> {
     }
 }
 
+fn check_length(name: &Path) -> anyhow::Result<()> {
+    let fits = name.as_os_str().len() <= MAX_NAME_BYTES;
+    ensure!(fits, OverLimit(format!("a name or a link's target is over {MAX_NAME_BYTES} bytes; shorten it")));
+    Ok(())
+}
+
 #[cfg(test)]
 mod tests {
-    use std::io::{Seek, Write};
+    use std::io::Write;
     use std::os::unix::fs::MetadataExt;
 
     use super::*;
@@ -305,11 +369,51 @@ mod tests {
             (&[(EntryType::Regular, "empty", ""); 20], "cache_size"),
             (
                 &[(EntryType::GNULongName, "name", &huge), (EntryType::Regular, "a", "")],
-                "header is too large",
+                "header is over 1 MiB",
+            ),
+            (
+                &[(EntryType::GNULongName, "name", &huge[..5000]), (EntryType::Regular, "a", "")],
+                "over 4096 bytes",
+            ),
+            (
+                &[(EntryType::GNULongName, "name", &"a/".repeat(129)), (EntryType::Directory, "a", "")],
+                "over 128 deep",
             ),
         ] {
             let refusal = unpacked(&tar_of(members), ArchiveFormat::Tar, "").unwrap_err();
-            assert!(refusal.contains(expected), "{refusal}");
+            assert!(refusal.contains(expected) && refusal.len() < 400, "{refusal}");
         }
+    }
+
+    #[test]
+    fn what_is_held_in_memory_is_bounded_however_large_the_cache() {
+        let refusal_of_links = |target: &str| {
+            let root = Path::new("nowhere");
+            let folders = BTreeSet::from([root.to_owned()]);
+            let mut tree = Tree {
+                root,
+                limit: u64::MAX,
+                bytes: 0,
+                members: 0,
+                name_bytes: 0,
+                folders,
+                links: Vec::new(),
+            };
+            let add = |_| tree.add(Path::new("a"), Member::Link(target.into())).err();
+            (0..=MAX_MEMBERS).find_map(add).unwrap().downcast::<OverLimit>().unwrap().0
+        };
+        assert!(refusal_of_links("b").contains("more than 500000 members"));
+        assert!(refusal_of_links(&"b".repeat(4000)).contains("over 64 MiB"));
+    }
+
+    #[test]
+    fn a_zips_directory_is_bounded() {
+        let mut zip = zip::ZipWriter::new(io::Cursor::new(Vec::new()));
+        for member in 0..1100 {
+            let name = member.to_string() + &"a".repeat(65_000);
+            zip.add_directory(name, zip::write::SimpleFileOptions::default()).unwrap();
+        }
+        let refusal = unpacked(&zip.finish().unwrap().into_inner(), ArchiveFormat::Zip, "").unwrap_err();
+        assert!(refusal.contains("over 64 MiB"), "{refusal}");
     }
 }

@@ -4,14 +4,14 @@
 //! built aside and renamed into place, and its name says all there is to know of it, so there is no index to
 //! lose. Nothing is synced; instead, entries from before the machine's last boot are thrown away.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use nix::fcntl::AT_FDCWD;
 use nix::sys::stat::{UtimensatFlags, utimensat};
 use nix::sys::time::TimeSpec;
@@ -31,6 +31,7 @@ const MAX_ENTRIES: usize = 10_000;
 /// Each job leaves a small file of its own, and such a file is quickly fetched again.
 const SMALL_BYTES: u64 = 64 << 10;
 const MOST_SMALL_ENTRIES: usize = 256;
+const MOST_REFUSALS: usize = 64;
 /// The modification time of every cached file, in 2000. Modes do not stop a container that runs as root from
 /// writing, but this shows that it did.
 const SEALED_AT: Duration = Duration::from_secs(946_684_800);
@@ -111,6 +112,8 @@ pub struct Cache {
     index: Mutex<Index>,
     /// Starts that want the same missing entry take turns: the first makes it, and if it fails the next tries.
     turns: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
+    /// The latest keys that were over a limit, and why. Finding that out again could take minutes.
+    refusals: Mutex<VecDeque<(String, String)>>,
 }
 
 impl Cache {
@@ -127,7 +130,8 @@ impl Cache {
         for unfinished in names_in(&folder)?.into_iter().filter(|name| index.add(name).is_none()) {
             chores.remove(folder.join(unfinished));
         }
-        Ok(Self { folder, limit, chores, index: index.into(), turns: Mutex::default() })
+        let (turns, refusals) = Default::default();
+        Ok(Self { folder, limit, chores, index: index.into(), turns, refusals })
     }
 
     /// How many bytes the cache keeps, and so the most that one entry may have.
@@ -177,11 +181,22 @@ impl Cache {
         if let Some(lease) = self.find(&key, format) {
             return Ok(lease);
         }
+        if let Some((_, cause)) = lock(&self.refusals).iter().find(|(refused, _)| *refused == key) {
+            bail!("{cause}");
+        }
         let content = content.await?;
         let (draft, hash, limit) = (Draft(self.aside()), is_checked.then(|| hash.to_owned()), self.limit);
-        let (draft, bytes) =
-            self.chores.spawn(move || draft.fill(content, hash.as_deref(), format, limit)).await??;
+        let filled = self.chores.spawn(move || draft.fill(content, hash.as_deref(), format, limit)).await?;
+        let (draft, bytes) = filled.inspect_err(|error| self.remember_if_lasting(&key, error))?;
         self.publish(&draft, &key, bytes, account)
+    }
+
+    fn remember_if_lasting(&self, key: &str, error: &anyhow::Error) {
+        if error.is::<OverLimit>() {
+            let mut refusals = lock(&self.refusals);
+            refusals.push_front((key.into(), format!("{error:#}")));
+            refusals.truncate(MOST_REFUSALS);
+        }
     }
 
     /// Makes an entry whose content is a link to `file`. The caller vouches for the hash.
@@ -265,9 +280,15 @@ impl Cache {
     }
 }
 
+/// A refusal that the same content would meet again.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct OverLimit(pub String);
+
 /// The refusal of a file or archive that exceeds the whole cache.
-pub fn too_large(limit: u64) -> String {
-    format!("it is larger than the node's cache, {}; raise the node's `cache_size`", format_mib(limit >> 20))
+pub fn too_large(limit: u64) -> OverLimit {
+    let limit = format_mib(limit >> 20);
+    OverLimit(format!("it is larger than the node's cache, {limit}; raise the node's `cache_size`"))
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -381,9 +402,17 @@ mod tests {
         let (damaged, whole) =
             tokio::join!(fixture.lease_as("ann", "abc", "ab"), fixture.lease_as("ann", "abc", "abc"));
         assert!(damaged.is_err() && whole.is_ok());
-        let too_large = fixture.lease_as("ann", "abcdef", "abcdef").await.err().unwrap();
-        assert!(too_large.to_string().contains("cache_size"));
         assert_eq!(fixture.on_disk().await, ["abc"]);
+    }
+
+    #[tokio::test]
+    async fn what_is_too_large_is_fetched_only_once() {
+        let fixture = Fixture::new(5);
+        for _ in 0..2 {
+            let too_large = fixture.lease_as("ann", "abcdef", "abcdef").await.err().unwrap();
+            assert!(too_large.to_string().contains("cache_size"));
+        }
+        assert_eq!((fixture.fetches.load(Ordering::Relaxed), fixture.on_disk().await.len()), (1, 0));
     }
 
     #[tokio::test]

@@ -81,7 +81,9 @@ fn round_up(size: &mut Option<Resources>) {
 }
 
 pub fn check_hashes(hashes: &[String], field: &str) -> Result<(), Status> {
-    at_most(hashes.len(), MAX_UPLOADS, field, "uploads")?;
+    ensure(hashes.len() <= MAX_UPLOADS, field, || {
+        format!("has {} files, and may have {MAX_UPLOADS}; send them as one archive", hashes.len())
+    })?;
     ensure(hashes.iter().all(|text| hash::is_hash(text)), field, || {
         "must name uploads by 32 lower-case hex digits".into()
     })

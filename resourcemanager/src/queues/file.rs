@@ -1,8 +1,6 @@
 //! The `queues.toml` format. Every fault is reported with its line.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::Read;
 use std::ops::Range;
 use std::path::Path;
 use std::time::Duration;
@@ -13,7 +11,6 @@ use toml::{Spanned, Value};
 
 use super::{DEFAULT_WARNING_MILLIS, Order, Part, People, QueueSpec, Queues};
 
-const MAX_FILE_BYTES: u64 = 4 << 20;
 const MAX_QUEUES: usize = 5000;
 const MAX_NAME_BYTES: usize = 255;
 const MAX_DEPTH: usize = 16;
@@ -189,13 +186,8 @@ impl Queues {
 
     /// Reads a queue file. An error names it.
     pub fn load(path: &Path) -> Result<Self, String> {
-        let mut text = String::new();
-        match File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text)) {
-            Ok(bytes) if bytes as u64 > MAX_FILE_BYTES => Err(format!("it is over {MAX_FILE_BYTES} bytes")),
-            Ok(_) => Self::parse(&text),
-            Err(cause) if cause.kind() == std::io::ErrorKind::InvalidData => Err("save it as UTF-8".into()),
-            Err(cause) => Err(cause.to_string()),
-        }
-        .map_err(|cause| format!("cannot use {}: {cause}", path.display()))
+        let text = config::read_text(path).map_err(|cause| cause.to_string());
+        text.and_then(|text| Self::parse(&text))
+            .map_err(|cause| format!("cannot use {}: {cause}", path.display()))
     }
 }

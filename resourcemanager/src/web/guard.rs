@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use axum::Router;
-use axum::body::{Body, Bytes};
+use axum::body::{Body, Bytes, to_bytes};
 use axum::extract::{Request, State};
 use axum::http::header::{HeaderValue, WWW_AUTHENTICATE};
 use axum::middleware::{Next, from_fn_with_state};
@@ -18,6 +18,8 @@ use crate::{Caller, Handle};
 
 /// More wait. A request counts until the connection has taken all of its answer.
 const REQUESTS_PER_USER: usize = 16;
+/// Above the largest submission.
+const MAX_BODY_BYTES: usize = 1 << 20;
 
 #[derive(Clone)]
 struct Guard {
@@ -79,6 +81,15 @@ async fn admit(State(guard): State<Guard>, mut request: Request, next: Next) -> 
         };
     let turn = Arc::new(guard.turns_of(&caller).acquire_owned().await.ok());
     request.extensions_mut().insert(caller);
+    match to_bytes(std::mem::take(request.body_mut()), MAX_BODY_BYTES).await {
+        Ok(body) => *request.body_mut() = body.into(),
+        Err(cause) => {
+            return (guard.explain)(Status::invalid_argument(format!(
+                "cannot read the request's body: {cause}; it may have {} MiB, so put bulky data in a file",
+                MAX_BODY_BYTES >> 20
+            )));
+        }
+    }
     let hold = move |data| Bytes::from_owner(Unsent { data, _turn: turn.clone() });
     next.run(request).await.map(|body| Body::new(body.map_frame(move |frame| frame.map_data(&hold))))
 }

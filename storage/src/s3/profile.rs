@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use encoding_rs::UTF_8;
+use ryarn_proto::config;
 
 use crate::site::Keys;
 use crate::{Storage, failed_to, invalid};
 
-pub(super) struct Profile {
+pub(crate) struct Profile {
     name: String,
     /// `None` if no file has the profile.
     keys: Option<Keys>,
@@ -27,7 +28,7 @@ impl Profile {
             let path = storage.variable(variable).map(PathBuf::from).or_else(in_home);
             // Under `sudo`, the home may be another user's, and closed.
             if let Some(path) = path.filter(|path| path.exists()) {
-                profile.add(&UTF_8.decode(&std::fs::read(&path).map_err(failed_to("read", &path))?).0);
+                profile.add(&UTF_8.decode(&config::read(&path).map_err(failed_to("read", &path))?).0);
             }
         }
         Ok(profile)

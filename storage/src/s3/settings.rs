@@ -171,7 +171,8 @@ impl Settings {
             .or(profile.get("ca_bundle"))
             .filter(|_| endpoint.scheme() == "https");
         let read = |path: String| {
-            std::fs::read_to_string(&path).map_err(failed_to("read the CA bundle", path.as_ref()))
+            ryarn_proto::config::read_text(path.as_ref())
+                .map_err(failed_to("read the CA bundle", path.as_ref()))
         };
         Ok(Self {
             bucket: bucket.into(),

@@ -7,16 +7,16 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow, ensure};
 use nix::unistd::{SysconfVar, sysconf};
 use regex::{Captures, Regex};
 use ryarn_proto::container_env;
 use ryarn_storage::expand;
 
 use super::Workspace;
-use crate::Task;
 use crate::streaming::keys::{self, *};
 use crate::wire::Piece;
+use crate::{Task, permanent};
 
 /// `-cmdenv NAME=VALUE` is kept as the setting of this name and `NAME`, with the value `=VALUE`.
 pub(in crate::streaming) const COMMAND_VARIABLE: &str = "ryarn.stream.cmdenv.";
@@ -74,10 +74,10 @@ impl Environment {
         };
         for (name, value) in listed.into_iter().chain(with_prefix(format!("{key}."))) {
             let value = environment.substitute(&expand(value, look_up));
-            environment.set(name, value);
+            environment.set_from_user(name, value)?;
         }
         for (name, value) in with_prefix(COMMAND_VARIABLE.into()) {
-            environment.set(name, expand(value.strip_prefix('=').unwrap_or(value), look_up));
+            environment.set_from_user(name, expand(value.strip_prefix('=').unwrap_or(value), look_up))?;
         }
         Ok(environment)
     }
@@ -88,6 +88,15 @@ impl Environment {
 
     fn set(&mut self, name: &str, value: impl Into<OsString>) {
         self.variables.insert(name.into(), value.into());
+    }
+
+    fn set_from_user(&mut self, name: &str, value: String) -> Result<()> {
+        ensure!(
+            name.len() + value.len() <= LONGEST_VARIABLE,
+            permanent(anyhow!("the variable {name:.100} comes to over 128 KiB; ship its value as a file"))
+        );
+        self.set(name, value);
+        Ok(())
     }
 
     /// Replaces each `$NAME`, as the shell that starts Hadoop's containers does.
@@ -130,7 +139,7 @@ impl Environment {
 }
 
 /// Reads `A=1,B=2,3`, in which a comma that no name and `=` follow is part of a value.
-fn split_list(list: &str) -> Vec<(&str, &str)> {
+pub(in crate::streaming) fn split_list(list: &str) -> Vec<(&str, &str)> {
     let starts_entry = |text: &str| {
         let name = text.trim_start().split_once('=').unwrap_or_default().0;
         !name.is_empty()

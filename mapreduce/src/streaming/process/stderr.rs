@@ -7,15 +7,14 @@ use std::ops::Range;
 use anyhow::{Result, anyhow, ensure};
 
 use crate::streaming::keys::REPORTER_PREFIX;
-use crate::task::MAX_COUNTER_NAME;
-use crate::wire::MAX_COUNTERS;
+use crate::wire::{MAX_COUNTER_NAME, MAX_COUNTERS};
 use crate::{Counter, Task, permanent};
 
 /// A failure's cause has room for this beside the command.
 const TAIL_BYTES: usize = 2800;
 const STATUS_BYTES: usize = 200;
 
-pub(super) struct Stderr<'a> {
+pub(in crate::streaming) struct Stderr<'a> {
     task: &'a Task,
     prefix: &'a [u8],
     pub takes_counters: bool,
@@ -55,7 +54,7 @@ impl<'a> Stderr<'a> {
     }
 
     /// Says whether the report was well formed.
-    fn report(&mut self, report: &[u8]) -> Result<bool> {
+    pub fn report(&mut self, report: &[u8]) -> Result<bool> {
         if let Some(status) = report.strip_prefix(b"status:") {
             status[..status.len().min(STATUS_BYTES)].trim_ascii().clone_into(&mut self.status);
             return Ok(true);
@@ -72,12 +71,13 @@ impl<'a> Stderr<'a> {
             counter.add(amount);
             return Ok(true);
         }
+        // As in Hadoop, a long name is cut rather than refused.
+        let [group, name] = [group, name].map(|text| &text[..text.floor_char_boundary(MAX_COUNTER_NAME)]);
+        self.counters.entry(format!("{group},{name}")).or_insert(self.task.counter(group, name)).add(amount);
         ensure!(
-            self.counters.len() < MAX_COUNTERS,
+            self.counters.len() <= MAX_COUNTERS,
             permanent(anyhow!("the script made over {MAX_COUNTERS} counters; print such data instead"))
         );
-        let [group, name] = [group, name].map(|text| &text[..text.floor_char_boundary(MAX_COUNTER_NAME)]);
-        self.counters.entry(names.into()).or_insert(self.task.counter(group, name)).add(amount);
         Ok(true)
     }
 

@@ -16,6 +16,13 @@ const SYNC_BYTES: usize = SYNC_ESCAPE.len() + size_of::<Mark>();
 /// Of a class's name, or of an entry of metadata.
 const LONGEST_HEADER_TEXT: usize = 16 << 20;
 const READ_BYTES: usize = 128 << 10;
+/// Of a record or block that is read outside any task.
+const LONGEST_SHOWN: usize = 1 << 30;
+
+/// A length beyond the reader's limit, which it holds.
+#[derive(Debug, thiserror::Error)]
+#[error("a record or block is longer than {} MiB, unless its length is damaged; write it shorter", .0 >> 20)]
+struct TooLong(usize);
 
 type Take<'a> = dyn FnMut(&[u8], &[u8]) -> Result<()> + 'a;
 
@@ -40,6 +47,7 @@ impl Header {
         );
         let text = |input: &mut Stream| {
             let (length, mut bytes) = (read_variable(input)?, Vec::new());
+            ensure!(length <= LONGEST_HEADER_TEXT as i64, "its header is damaged");
             input.read_into(length, LONGEST_HEADER_TEXT, &mut bytes)?;
             anyhow::Ok(String::from_utf8_lossy(&bytes).into_owned())
         };
@@ -73,6 +81,9 @@ pub(in crate::streaming) fn read(input: MapInput, in_hex: bool, take: &mut Take)
             Version { length: piece.file_length, stamp: piece.stamp },
         );
         let unreadable = |offset, error: anyhow::Error| {
+            let in_task =
+                |TooLong(limit)| too_large("a record or block, unless its length is damaged,", limit);
+            let error = error.downcast().map_or_else(|other| other, in_task);
             let gone = error.downcast_ref().and_then(|error| lost(&file.url(), error));
             gone.unwrap_or_else(|| damaged(&file.url(), offset, error))
         };
@@ -108,9 +119,8 @@ pub(in crate::streaming) fn read_whole(
     file: &Status,
     take: &mut dyn FnMut(&[u8], &[u8]) -> bool,
 ) -> Result<()> {
-    const LONGEST_RECORD: usize = 1 << 30;
     let piece = Piece { length: file.version.length, ..Piece::default() };
-    let mut reader = SplitReader::open(&file.location, file.version, &piece, LONGEST_RECORD)?;
+    let mut reader = SplitReader::open(&file.location, file.version, &piece, LONGEST_SHOWN)?;
     let (key_class, value_class) = (reader.header.key, reader.header.value);
     let (mut key_text, mut value_text) = (Vec::new(), Vec::new());
     while let Some((key, value)) = reader.next()?
@@ -214,7 +224,7 @@ fn decompress(codec: Codec, stored: &[u8], limit: usize, out: &mut Vec<u8>) -> R
     if !stored.is_empty() {
         codec.decoder(stored)?.take(limit as u64 + 1).read_to_end(out)?;
     }
-    ensure!(out.len() <= limit, too_large("a record or block", limit));
+    ensure!(out.len() <= limit, TooLong(limit));
     Ok(())
 }
 
@@ -232,7 +242,7 @@ impl Stream {
     /// Takes no memory for a length that the file does not bear out.
     fn read_into(&mut self, length: i64, limit: usize, out: &mut Vec<u8>) -> Result<()> {
         let length = u64::try_from(length).ok().context("a length is damaged")?;
-        ensure!(length <= limit as u64, too_large("a record or block, unless its length is damaged,", limit));
+        ensure!(length <= limit as u64, TooLong(limit));
         out.clear();
         if (self.take(length).read_to_end(out)? as u64) < length {
             return Err(io::Error::from(ErrorKind::UnexpectedEof).into());
