@@ -20,6 +20,8 @@
 
 pub mod commands;
 pub mod container;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod fuzz;
 mod queue_tree;
 pub mod rest;
 pub mod rpc;

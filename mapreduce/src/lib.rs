@@ -35,6 +35,8 @@ mod counters;
 mod datum;
 mod engine;
 mod failure;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod fuzz;
 mod input;
 mod job;
 mod local;

@@ -1,6 +1,8 @@
 //! The ApplicationMaster of one MapReduce job: its tasks, their attempts, and the commit of its output.
 //! It runs no user code, and uses the cluster only through `ryarn-client`.
 
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod fuzz;
 #[doc(hidden)]
 pub mod job;
 mod journal;

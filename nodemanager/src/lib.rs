@@ -14,6 +14,8 @@ mod clock;
 mod config;
 mod daemon;
 mod driver;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod fuzz;
 mod gpus;
 mod handle;
 mod keeper;

@@ -8,6 +8,8 @@ pub mod config;
 pub mod container_env;
 pub mod exit_status;
 pub mod folders;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod fuzz;
 pub mod hash;
 mod ids;
 pub mod introspection;

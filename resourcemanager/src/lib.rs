@@ -18,6 +18,8 @@ mod driver;
 mod election;
 mod etcd;
 mod file_area;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod fuzz;
 mod grpc;
 mod handle;
 mod links;

@@ -35,7 +35,7 @@ const LANES: usize = 16;
 
 /// A batch as it is stored, after its length.
 #[derive(Message)]
-struct Entry {
+pub struct Entry {
     #[prost(uint32, tag = "1")]
     attempt: u32,
     /// Unix milliseconds.
@@ -46,7 +46,7 @@ struct Entry {
 }
 
 impl Entry {
-    fn encode_batch(attempt: AttemptId, mut batch: SpanBatch) -> Vec<u8> {
+    pub fn encode_batch(attempt: AttemptId, mut batch: SpanBatch) -> Vec<u8> {
         for Span { phase, node, note, .. } in &mut batch.spans {
             [phase, node, note]
                 .into_iter()
@@ -67,7 +67,7 @@ pub struct Timeline {
 
 impl Timeline {
     /// An end stands in for its span's start, in whichever order the two were written.
-    fn decode(mut file: &[u8]) -> Self {
+    pub fn decode(mut file: &[u8]) -> Self {
         /// Bounds what a file of tiny spans can cost its reader.
         const MAX_SPANS: usize = 500_000;
         let (mut spans, mut origins) = (BTreeMap::<_, Span>::new(), BTreeMap::new());

@@ -22,6 +22,8 @@
 //! To add a kind of store, implement `Store` (in `store.rs`), and give it its scheme in `Storage::store`.
 
 mod direct_file;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod fuzz;
 mod hdfs;
 mod listing;
 mod local;

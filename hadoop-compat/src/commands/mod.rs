@@ -1,12 +1,12 @@
 //! Hadoop's command lines. The scripts that [`home`] writes lead here.
 
-mod fs;
+pub(crate) mod fs;
 pub mod home;
 mod java;
 mod log;
 mod output;
 mod streaming;
-mod yarn;
+pub(crate) mod yarn;
 
 use std::ffi::OsString;
 use std::process::ExitCode;

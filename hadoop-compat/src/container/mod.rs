@@ -2,7 +2,7 @@
 //! NodeManager would have given, runs the launch's shell text, and stays to pass its logs on.
 
 mod logs;
-mod script;
+pub(crate) mod script;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;

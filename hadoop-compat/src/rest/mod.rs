@@ -3,7 +3,7 @@
 mod applications;
 mod cluster;
 mod scheduler;
-mod submission;
+pub(crate) mod submission;
 
 use axum::Router;
 use axum::http::StatusCode;

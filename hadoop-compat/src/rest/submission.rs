@@ -20,7 +20,10 @@ use crate::rpc::clients::Client;
 use crate::rpc::launch;
 use crate::rpc::records::{ToHadoop, ToNative};
 
-pub async fn new_application(State(handle): State<Handle>, Extension(caller): Extension<Caller>) -> Answer {
+pub(super) async fn new_application(
+    State(handle): State<Handle>,
+    Extension(caller): Extension<Caller>,
+) -> Answer {
     let issued = Client { handle: &handle, caller: &caller, site: &Site::default() }
         .new_application()
         .await
@@ -31,7 +34,7 @@ pub async fn new_application(State(handle): State<Handle>, Extension(caller): Ex
     ))
 }
 
-pub async fn submit(
+pub(super) async fn submit(
     State(handle): State<Handle>,
     Extension(caller): Extension<Caller>,
     body: Bytes,
@@ -77,7 +80,7 @@ fn texts(object: &Value, key: &str) -> Result<Vec<String>, Status> {
     items(&object[key]).iter().map(|item| item.as_str().map(String::from).ok_or_else(wrong)).collect()
 }
 
-fn context(body: &Value) -> Result<SubmissionContext, Status> {
+pub fn context(body: &Value) -> Result<SubmissionContext, Status> {
     let (default, size) = (SubmissionContext::default(), &body["resource"]);
     let cores = field(size, "vCores")?.unwrap_or(1);
     Ok(SubmissionContext {

@@ -1,14 +1,27 @@
-//! What must hold of the parsers for any bytes. `fuzz/` drives these with libFuzzer, and the tests with a seed.
-//! Each says whether the bytes were well formed.
+//! What must hold of this crate's parsers for any bytes.
 
 use prost::Message;
+use ryarn_fuzzing::Parser;
 
 use crate::credentials::Credentials;
 use crate::frame::{self, Request};
 use crate::sasl::{self, Proof};
-use crate::{AllocateRequest, ResponseHeader, Sasl, StartRequests, SubmitRequest};
+use crate::{
+    AllocateRequest, MethodHeader, RequestHeader, ResponseHeader, Sasl, StartRequests, SubmitRequest, Token,
+};
 
-pub fn frame(bytes: &[u8]) -> bool {
+/// For `fuzz/`.
+pub const PARSERS: &[Parser] = &[
+    Parser { name: "rpc-frame", check: frame, samples: frames },
+    Parser {
+        name: "sasl",
+        check: sasl,
+        samples: || Vec::from_iter(sasl::respond(b"id", b"guess", "nonce").token),
+    },
+    Parser { name: "token-file", check: token_file, samples: token_files },
+];
+
+fn frame(bytes: &[u8]) -> bool {
     let Ok((header, request)) = frame::parse(bytes) else { return false };
     if let Request::Call(_, body) = request {
         let _ = (SubmitRequest::decode(body), AllocateRequest::decode(body), StartRequests::decode(body));
@@ -19,72 +32,37 @@ pub fn frame(bytes: &[u8]) -> bool {
     true
 }
 
-pub fn sasl(bytes: &[u8]) -> bool {
+fn frames() -> Vec<Vec<u8>> {
+    let header = RequestHeader { call_id: 7, client_id: vec![9; 16], retry_count: 0 };
+    let method = MethodHeader { method: "submitApplication".into(), protocol: "p".into() };
+    let parts = [
+        header.encode_length_delimited_to_vec(),
+        method.encode_length_delimited_to_vec(),
+        SubmitRequest::default().encode_length_delimited_to_vec(),
+    ];
+    vec![parts.concat()]
+}
+
+fn sasl(bytes: &[u8]) -> bool {
     let message = Sasl { token: Some(bytes.into()), ..sasl::respond(b"", b"", "") };
     let Ok(Some(proof)) = Proof::parse(&message) else { return false };
     assert!(proof.check("nonce", b"a password that no input knows").is_none());
     true
 }
 
-pub fn credentials(bytes: &[u8]) -> bool {
+fn token_file(bytes: &[u8]) -> bool {
     let Ok(parsed) = Credentials::parse(bytes) else { return false };
     assert_eq!(Credentials::parse(&parsed.to_bytes()), Ok(parsed));
     true
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::{MethodHeader, RequestHeader, Token};
+fn token_files() -> Vec<Vec<u8>> {
+    let token =
+        Token { identifier: vec![1; 130], password: vec![2; 20], kind: "KIND".into(), service: "s".into() };
+    vec![Credentials { tokens: vec![(b"a".into(), token)], secrets: vec![(b"b".into(), vec![3])] }.to_bytes()]
+}
 
-    const RUNS: usize = 10_000;
-
-    fn damage(target: fn(&[u8]) -> bool, sound: &[u8]) {
-        assert!(target(sound));
-        let mut random = fastrand::Rng::with_seed(1);
-        let is_accepted = |_: &usize| {
-            let mut bytes = sound.to_vec();
-            for _ in 0..random.usize(1..4) {
-                let (at, any) = (random.usize(..=bytes.len()), [random.u8(..)]);
-                let end = bytes.len().min(at + random.usize(..3));
-                let odd = random.choice([&[][..], &any, b"\"", b"\\", b"=", &[0x88], &[0xff; 10]]).unwrap();
-                bytes.splice(at..end, odd.iter().copied());
-            }
-            target(&bytes)
-        };
-        let accepted = (0..RUNS).filter(is_accepted).count();
-        assert!((RUNS / 100..RUNS * 99 / 100).contains(&accepted), "{accepted} were accepted");
-    }
-
-    #[test]
-    fn damaged_frames_cause_no_panic() {
-        let header = RequestHeader { call_id: 7, client_id: vec![9; 16], retry_count: 0 };
-        let method = MethodHeader { method: "submitApplication".into(), protocol: "p".into() };
-        let parts = [
-            header.encode_length_delimited_to_vec(),
-            method.encode_length_delimited_to_vec(),
-            SubmitRequest::default().encode_length_delimited_to_vec(),
-        ];
-        damage(frame, &parts.concat());
-    }
-
-    #[test]
-    fn damaged_proofs_cause_no_panic_and_prove_nothing() {
-        damage(sasl, &sasl::respond(b"identifier", b"guess", "nonce").token.unwrap());
-    }
-
-    #[test]
-    fn damaged_token_files_are_refused_or_written_back_as_read() {
-        let token = Token {
-            identifier: vec![1; 130],
-            password: vec![2; 20],
-            kind: "KIND".into(),
-            service: "s".into(),
-        };
-        damage(
-            credentials,
-            &Credentials { tokens: vec![(b"a".into(), token)], secrets: vec![(b"b".into(), vec![3])] }
-                .to_bytes(),
-        );
-    }
+#[test]
+fn damaged_input_causes_no_panic() {
+    ryarn_fuzzing::damage(PARSERS);
 }

@@ -15,7 +15,7 @@
 
 pub mod credentials;
 pub mod frame;
-#[doc(hidden)]
+#[cfg(any(test, feature = "fuzzing"))]
 pub mod fuzz;
 pub mod sasl;
 pub mod writable;

@@ -1,7 +1,7 @@
 //! The jobs that come with ryarn. All but Streaming use only what any job can.
 
 pub mod grep;
-mod java_pattern;
+pub(crate) mod java_pattern;
 pub mod sort;
 pub mod tera;
 pub mod wordcount;

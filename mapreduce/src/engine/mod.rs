@@ -7,6 +7,8 @@
 mod collector;
 mod combine_table;
 mod fold;
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) mod fuzz;
 mod index;
 mod memory;
 mod merge;

@@ -6,6 +6,8 @@
 mod aggregate;
 mod arguments;
 mod command;
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) mod fuzz;
 mod input;
 mod java_number;
 mod key_fields;

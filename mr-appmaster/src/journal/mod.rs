@@ -19,7 +19,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use segments::SegmentWriter;
 pub(crate) use segments::Segments;
 
-const HEADER: &[u8; 16] = b"ryarn journal 1\n";
+pub(crate) const HEADER: &[u8; 16] = b"ryarn journal 1\n";
 
 pub(crate) struct Journal {
     path: PathBuf,
@@ -72,7 +72,7 @@ impl Journal {
     }
 }
 
-fn record(entry: &JournalEntry) -> Vec<u8> {
+pub(crate) fn record(entry: &JournalEntry) -> Vec<u8> {
     let body = entry.encode_to_vec();
     [&(body.len() as u32).to_le_bytes()[..], &xxh3_64(&body).to_le_bytes(), &body].concat()
 }

@@ -1,6 +1,6 @@
 //! Turning a launch into something that a supervisor can run: an account, an environment and cached files.
 
-mod archive;
+pub(crate) mod archive;
 mod cache;
 mod source;
 mod stored;

@@ -2,7 +2,7 @@
 //!
 //! They pass through this daemon both ways. So only it needs the right to the storage, and it decides who reads.
 
-mod shelf;
+pub(crate) mod shelf;
 
 use std::io;
 use std::sync::Arc;

@@ -143,7 +143,7 @@ impl Entry {
     }
 }
 
-fn read_chunk(file: &mut impl Read) -> io::Result<LogChunk> {
+pub fn read_chunk(file: &mut impl Read) -> io::Result<LogChunk> {
     let mut length = [0; 4];
     file.read_exact(&mut length)?;
     let length = u32::from_be_bytes(length) as usize;

@@ -1,8 +1,8 @@
 //! The records that survive a crash: in sled for one ResourceManager, and in etcd for several.
 
-mod archive;
+pub(crate) mod archive;
 mod local;
-mod records;
+pub(crate) mod records;
 pub mod transfer;
 mod whereabouts;
 

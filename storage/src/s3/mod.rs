@@ -2,7 +2,7 @@
 
 mod client;
 mod commit;
-mod profile;
+pub(crate) mod profile;
 mod settings;
 mod upload;
 

@@ -1,18 +1,18 @@
 //! `hadoop fs`. Its output, messages and exit statuses are those of Hadoop's `FsShell`.
 
-mod arguments;
+pub(crate) mod arguments;
 mod attributes;
 mod copy;
 mod create;
 mod destination;
 mod item;
 mod list;
-mod mode;
+pub(crate) mod mode;
 mod read;
 mod remove;
 mod shell;
 mod sizes;
-mod verbs;
+pub(crate) mod verbs;
 
 use ryarn_storage::Storage;
 

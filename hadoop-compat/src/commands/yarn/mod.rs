@@ -5,7 +5,7 @@ mod counter_names;
 mod job;
 mod logs;
 mod node;
-mod options;
+pub(crate) mod options;
 
 use ryarn_client::{Client, Cluster, Error, commands, one_line};
 use ryarn_proto::{Application, ApplicationId};

@@ -13,3 +13,5 @@ pub(super) use environment::{COMMAND_VARIABLE, Environment, LONGEST_VARIABLE};
 pub(super) use program::split_words;
 pub(super) use script::Script;
 pub(super) use workspace::Workspace;
+#[cfg(any(test, feature = "fuzzing"))]
+pub(super) use {environment::split_list, stderr::Stderr};
