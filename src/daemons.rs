@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Context;
-use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
 use ryarn_client::Error;
 use ryarn_hadoop_compat::rest;
 use ryarn_nodemanager::NodeManager;
@@ -92,7 +91,7 @@ fn announce(line: &str) {
 
 pub fn resourcemanager(file: &Path, log: logging::Options) -> Result<ExitCode, Error> {
     // Each node, master and client holds a connection, and the usual soft limit is 1,024.
-    getrlimit(RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(RLIMIT_NOFILE, most, most)).map_err(failed)?;
+    ryarn_nodemanager::raise_open_files_limit();
     host(log, Company::Alone, async |mut signals| {
         let mut resourcemanager = start_resourcemanager(file)?;
         resourcemanager.reload_on_hangup().context("cannot catch signals").map_err(failed)?;

@@ -11,7 +11,7 @@ use ryarn_proto::node_service_client::NodeServiceClient;
 use ryarn_proto::{Empty, NodeCredential};
 
 use crate::layout::{self, LOOPBACK, NODE_FILE, Readers, SYSTEM_FOLDER, SYSTEM_STATE};
-use crate::{daemons, failed, init, keys, logging, refused};
+use crate::{addresses, daemons, failed, keys, logging, refused};
 
 const SERVICE: &str = "ryarn-nodemanager";
 
@@ -27,7 +27,7 @@ pub struct Options {
     dir: Option<PathBuf>,
     /// The name or address by which other machines reach this one [default: the address that the
     /// ResourceManager sees]
-    #[arg(long, value_name = "NAME", value_parser = init::parse_host)]
+    #[arg(long, value_name = "NAME", value_parser = addresses::parse_host)]
     host: Option<String>,
 }
 
@@ -75,13 +75,13 @@ async fn redeem(address: &str, token: &JoinToken) -> Result<NodeCredential, Erro
 fn write(options: &Options, dir: &Path, name: &str, credential: NodeCredential) -> anyhow::Result<()> {
     let host = options.host.as_ref().unwrap_or(&credential.host);
     let listen = match &**host {
-        LOOPBACK => host_port(host, init::free_ports(1)?[0].into()),
-        _ => host_port(init::any_address(host), u32::from(init::FIRST_PORT) + 1),
+        LOOPBACK => host_port(host, addresses::free_ports(1)?[0].into()),
+        _ => host_port(addresses::any_address(host), u32::from(addresses::FIRST_PORT) + 1),
     };
     let mut node = layout::node(Path::new(""), name, listen, host);
     node.resourcemanager = options.address.clone();
     if host == LOOPBACK {
-        node.hadoop_listen = Some(init::on_loopback(init::free_ports(1)?[0]));
+        node.hadoop_listen = Some(addresses::on_loopback(addresses::free_ports(1)?[0]));
     }
     // Names of their own, since the folder may be a ResourceManager's too.
     node.ca_certificate.set_file_name("node-ca.crt");

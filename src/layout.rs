@@ -35,7 +35,7 @@ pub fn create(path: &Path, text: &str, readers: Readers) -> anyhow::Result<()> {
 }
 
 /// The name of the user who runs this process, or the user's number if it has none.
-pub fn current_user() -> String {
+fn current_user() -> String {
     User::from_uid(geteuid()).ok().flatten().map_or_else(|| geteuid().to_string(), |user| user.name)
 }
 

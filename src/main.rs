@@ -1,5 +1,6 @@
 //! The `ryarn` executable: the command line, and dispatch to the part that does the work.
 
+mod addresses;
 mod daemons;
 mod discovery;
 mod embedded;

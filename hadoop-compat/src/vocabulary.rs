@@ -1,7 +1,5 @@
 //! What the commands, the REST API and the RPC all say in the same way.
 
-use std::time::SystemTime;
-
 use ryarn_proto::channel::host_port;
 use ryarn_proto::{Application, ApplicationId, ApplicationState, NodeAddress, Resources};
 
@@ -41,9 +39,4 @@ pub fn tracking_url(application: &Application) -> &str {
 /// Hadoop counts whole cores.
 pub fn vcores(resources: &Resources) -> u64 {
     resources.cpu_millis.div_ceil(1000)
-}
-
-/// Hadoop's times are milliseconds since 1970.
-pub fn millis(time: SystemTime) -> u64 {
-    time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis() as u64
 }

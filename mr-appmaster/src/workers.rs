@@ -110,7 +110,7 @@ impl WorkerService for Service {
     ) -> Result<Response<Self::WorkStream>, Status> {
         let token = channel::bearer_token(request.metadata())?;
         let Purpose::Container(ContainerClaim { id: Some(container), .. }) =
-            self.key.verify(token, MASTER_NAME)?
+            self.key.verify(token, MASTER_NAME)?.purpose
         else {
             return Err(Status::unauthenticated("the token is not a worker's"));
         };

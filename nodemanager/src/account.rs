@@ -5,12 +5,13 @@ use std::ffi::CString;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
 use nix::errno::Errno;
 use nix::unistd::{Gid, Uid, User, getgrouplist, getgroups, setfsgid, setfsuid};
+use parking_lot::Mutex;
 use ryarn_storage::failed_to;
 use tokio::sync::watch;
 
@@ -163,8 +164,9 @@ impl Accounts {
 
     /// The account that serves `user`, or why none does.
     pub async fn find(&self, user: &str) -> anyhow::Result<Arc<Account>> {
-        let recent = || self.recent.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((_, account)) = recent().get(user).filter(|(at, _)| at.elapsed() < LOOKUP_LIFETIME) {
+        if let Some((_, account)) =
+            self.recent.lock().get(user).filter(|(at, _)| at.elapsed() < LOOKUP_LIFETIME)
+        {
             return Ok(account.clone());
         }
         let owner = self.owner.borrow().clone().context("the node has not registered yet")?;
@@ -180,7 +182,7 @@ impl Accounts {
             anyhow::Ok(Arc::new(account))
         };
         let account = tokio::task::spawn_blocking(look_up).await??;
-        recent().insert(user.into(), (Instant::now(), account.clone()));
+        self.recent.lock().insert(user.into(), (Instant::now(), account.clone()));
         Ok(account)
     }
 }

@@ -32,7 +32,7 @@ use crate::log_courier::Courier;
 use crate::ports::Ports;
 use crate::scratch::Scratch;
 use crate::shuffle::Shuffle;
-use crate::{certificate, logs, machine};
+use crate::{certificate, log_retention, machine};
 
 const QUEUE_LENGTH: usize = 1024;
 const DELIVERY_PATIENCE: Duration = Duration::from_secs(10);
@@ -160,7 +160,7 @@ impl NodeManager {
         background.spawn(certificate::renew_for_ever(resourcemanager, acceptor, handle.registration.clone()));
         background.spawn(link.run());
         background.spawn(courier.clone().run(ends));
-        background.spawn(logs::prune_for_ever(layout, log_retention, handle.clock.clone(), chores));
+        background.spawn(log_retention::prune_for_ever(layout, log_retention, handle.clock.clone(), chores));
         background.spawn(async move {
             // Only a server with a shutdown signal closes its connections when it is dropped.
             let serving = admission::bound(channel::server_behind_acceptor()).serve_with_incoming_shutdown(

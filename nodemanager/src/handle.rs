@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use ryarn_proto::token::{self, Key, Purpose};
+use ryarn_proto::token::{Key, Purpose, Verified};
 use ryarn_proto::{
     ApplicationClaim, ApplicationId, Chunk, ContainerClaim, FileRange, Launch, LogChunk, ReadLogsRequest,
     Resources, Trust, required,
@@ -61,12 +61,12 @@ pub struct Handle {
 impl Handle {
     /// Checks the token of a `NodeAccess`.
     pub fn authenticate(&self, token: &str) -> Result<Caller, Status> {
-        let Purpose::Application(ApplicationClaim { id, user }) = self.verify(token)? else {
+        let Verified { purpose, generation } = self.verify(token)?;
+        let Purpose::Application(ApplicationClaim { id, user }) = purpose else {
             return Err(Status::permission_denied(
                 "this is no application's token; use the one in `NodeAccess`",
             ));
         };
-        let generation = token::claimed(token).unwrap_or_default().generation;
         self.refuse_if_revoked(&user, generation)?;
         Ok(Caller { application: required(id, "application")?, user, generation })
     }
@@ -74,7 +74,7 @@ impl Handle {
     /// Starts a container that was granted to the caller's application.
     pub async fn start(&self, caller: &Caller, container_token: &str, launch: Launch) -> Result<(), Status> {
         let Purpose::Container(ContainerClaim { id, user, size, registration_number, origin }) =
-            self.verify(container_token)?
+            self.verify(container_token)?.purpose
         else {
             return Err(Status::permission_denied(
                 "`container_token` is no container's; use the one in `Grant`",
@@ -146,7 +146,7 @@ impl Handle {
         self.refuse_if_revoked(&caller.user, caller.generation)
     }
 
-    fn verify(&self, token: &str) -> Result<Purpose, Status> {
+    fn verify(&self, token: &str) -> Result<Verified, Status> {
         Ok(self.key.verify_at(token, &self.name, self.clock.now())?)
     }
 

@@ -3,6 +3,31 @@
 //!
 //! `lifecycle` decides, `driver` acts, `link` talks to the ResourceManager, and callers come in through the
 //! [`Handle`]. The containers themselves are children of the `keeper`'s processes, so they outlive the daemon.
+//!
+//! [`NodeManager::start`] runs all of that. The [`lifecycle`] also runs alone, here through a master's life:
+//!
+//! ```
+//! use std::time::Duration;
+//!
+//! use ryarn_nodemanager::lifecycle::{Effect, Event, Lifecycle};
+//! use ryarn_proto::{Assignment, Completion, ContainerId, Registration, ToNode};
+//!
+//! let id: ContainerId = "container_1700000000000_0001_01_000001".parse()?;
+//! let (mut node, now, mut effects) = (Lifecycle::default(), Duration::ZERO, Vec::new());
+//! let start = Assignment { container: Some(id), ..Assignment::default() };
+//! let exit = Completion { container: Some(id), ..Completion::default() };
+//! for event in [
+//!     Event::Attached(Registration::default()),
+//!     Event::Ordered(ToNode { starts: vec![start], ..ToNode::default() }),
+//!     Event::Localized(id, Ok(())),
+//!     Event::Exited(exit.clone()),
+//! ] {
+//!     node.handle(now, event, &mut effects);
+//! }
+//! assert!(matches!(effects[..], [Effect::Localize(_), Effect::Run(_), Effect::Release(_)]));
+//! assert_eq!(node.take_report(now).unwrap().completions, [exit]);
+//! # Ok::<(), ryarn_proto::InvalidId>(())
+//! ```
 
 mod account;
 mod adapters;
@@ -20,11 +45,11 @@ mod gpus;
 mod handle;
 mod keeper;
 mod layout;
-#[doc(hidden)]
 pub mod lifecycle;
 mod link;
 mod localize;
 mod log_courier;
+mod log_retention;
 mod logs;
 mod machine;
 mod metrics;
@@ -44,5 +69,5 @@ pub use config::{Config, Device, Devices};
 pub use daemon::NodeManager;
 pub use handle::{Caller, Handle, Pieces};
 pub use keeper::{keeper_main, kill_descendants};
-pub use machine::default_memory_bytes;
+pub use machine::{default_memory_bytes, raise_open_files_limit};
 pub use removal::remove_tree;

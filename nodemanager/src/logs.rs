@@ -1,4 +1,4 @@
-//! Serving containers' logs, and removing old ones. The files are the daemon's own, out of users' reach.
+//! Serving containers' logs. The files are the daemon's own, out of users' reach.
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::fs::File;
@@ -6,7 +6,7 @@ use std::future::pending;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use ryarn_proto::{ApplicationId, ContainerId, LogChunk, ReadLogsRequest};
 use ryarn_storage::failed_to;
@@ -15,12 +15,9 @@ use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 use tonic::Status;
 
-use crate::chores::Chores;
-use crate::clock::Clock;
 use crate::handle::{Handle, Pieces};
-use crate::layout::{Layout, names_in};
+use crate::layout::names_in;
 use crate::lifecycle::Presence;
-use crate::removal::remove_tree;
 
 /// The names of a container's logs.
 pub const STREAMS: [&str; 2] = ["stdout", "stderr"];
@@ -33,7 +30,6 @@ const LOGS_PER_TRIP: usize = 128;
 /// How long a follower waits for an application that the node has not heard of: longer than a grant may go
 /// unused, since a master may follow a node before its first start there.
 const ARRIVAL_PATIENCE: Duration = Duration::from_secs(35);
-const PRUNING_INTERVALS: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(3600));
 
 /// What wakes a follower.
 #[derive(Clone, Copy)]
@@ -63,6 +59,10 @@ pub fn read(node: Arc<Handle>, application: ApplicationId, request: ReadLogsRequ
 /// A container, and an index into [`STREAMS`].
 type Log = (ContainerId, usize);
 
+fn logs_of(container: ContainerId) -> impl Iterator<Item = Log> {
+    (0..STREAMS.len()).map(move |stream| (container, stream))
+}
+
 struct Reader {
     node: Arc<Handle>,
     application: ApplicationId,
@@ -86,7 +86,7 @@ impl Listener {
     async fn hear_one(&mut self) {
         match self.activity.recv().await {
             Ok(Activity::Wrote(id)) if id.application_id() == self.application => {
-                self.written.extend((0..STREAMS.len()).map(|stream| (id, stream)));
+                self.written.extend(logs_of(id));
             }
             Ok(Activity::Wrote(_)) => {}
             Ok(Activity::Finished(id)) => self.is_stale |= id == self.application,
@@ -133,6 +133,10 @@ impl Reader {
     }
 
     async fn list(&self) -> io::Result<BTreeSet<Log>> {
+        // The folder may hold the logs of very many others. A log that is missing reads as empty.
+        if let Some(only) = self.container.filter(|only| only.application_id() == self.application) {
+            return Ok(logs_of(only).collect());
+        }
         let folder = self.node.layout.logs(self.application);
         let parse = |name: &String| {
             let (container, stream) = name.split_once('.')?;
@@ -215,61 +219,13 @@ fn read_chunks(places: &[(PathBuf, u64)]) -> io::Result<Vec<Vec<u8>>> {
 fn read_chunk(path: &Path, offset: u64) -> io::Result<Vec<u8>> {
     let mut data = Vec::new();
     let read = File::open(path).and_then(|mut file| {
+        // Sized first, so that one read fills it.
+        data.reserve_exact(file.metadata()?.len().saturating_sub(offset).min(CHUNK_BYTES) as usize);
         file.seek(SeekFrom::Start(offset))?;
         file.take(CHUNK_BYTES).read_to_end(&mut data)
     });
     match read {
         Err(error) if error.kind() != io::ErrorKind::NotFound => Err(failed_to("read", path)(error)),
         _ => Ok(data),
-    }
-}
-
-/// Keeps removing the logs of applications that finished more than `retention` ago.
-pub async fn prune_for_ever(layout: Layout, retention: Duration, clock: Clock, chores: Chores) {
-    loop {
-        tokio::time::sleep(retention.clamp(PRUNING_INTERVALS.0, PRUNING_INTERVALS.1)).await;
-        let (layout, now) = (layout.clone(), clock.now());
-        if let Ok(Err(error)) = chores.spawn(move || prune(&layout, retention, now)).await {
-            tracing::warn!("{error}");
-        }
-    }
-}
-
-fn prune(layout: &Layout, retention: Duration, now: SystemTime) -> io::Result<()> {
-    for application in names_in(&layout.all_logs())?.iter().filter_map(|name| name.parse().ok()) {
-        // In this order: the logs are dated just before the application's folder is removed.
-        let logs = layout.logs(application);
-        if !layout.application(application).exists()
-            && now.duration_since(logs.metadata()?.modified()?).is_ok_and(|age| age > retention)
-        {
-            remove_tree(&logs)?;
-        }
-    }
-    Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use std::fs;
-
-    use super::*;
-
-    #[test]
-    fn only_the_old_logs_of_finished_applications_are_pruned() {
-        let root = tempfile::tempdir().unwrap();
-        let layout = Layout::create(root.path()).unwrap();
-        let [old, recent, live] = [1, 2, 3].map(|sequence| ApplicationId { cluster_timestamp: 1, sequence });
-        for (application, age) in [(old, 100), (recent, 10), (live, 100)] {
-            fs::create_dir(layout.logs(application)).unwrap();
-            let finished = SystemTime::now() - Duration::from_secs(age);
-            File::open(layout.logs(application)).unwrap().set_modified(finished).unwrap();
-        }
-        fs::create_dir(layout.application(live)).unwrap();
-
-        prune(&layout, Duration::from_secs(60), SystemTime::now()).unwrap();
-        assert_eq!(
-            [old, recent, live].map(|application| layout.logs(application).exists()),
-            [false, true, true]
-        );
     }
 }

@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 use std::io;
 use std::net::Ipv4Addr;
-use std::sync::{Mutex, PoisonError};
 
+use parking_lot::Mutex;
 use tokio::net::TcpSocket;
 
 /// A small part of the ports that the kernel picks from, so that a few tries find another.
@@ -18,7 +18,7 @@ pub struct Ports(Mutex<VecDeque<u16>>);
 impl Ports {
     /// A TCP port that nothing has bound, and that is not among the last handed out.
     pub fn take(&self) -> io::Result<u16> {
-        let mut recent = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut recent = self.0.lock();
         for _ in 0..TRIES {
             let socket = TcpSocket::new_v4()?;
             socket.bind((Ipv4Addr::UNSPECIFIED, 0).into())?;
@@ -47,6 +47,6 @@ mod tests {
         for window in taken.chunks(REMEMBERED_PORTS) {
             assert_eq!(HashSet::<_>::from_iter(window).len(), REMEMBERED_PORTS);
         }
-        assert_eq!(ports.0.lock().unwrap().len(), REMEMBERED_PORTS);
+        assert_eq!(ports.0.lock().len(), REMEMBERED_PORTS);
     }
 }

@@ -5,12 +5,13 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, open, openat};
 use nix::sys::stat::Mode;
+use parking_lot::Mutex;
 use ryarn_proto::{Chunk, FileRange};
 use tokio::sync::mpsc;
 use tonic::{Code, Status};
@@ -74,7 +75,7 @@ impl Shuffle {
     }
 
     fn buffer(&self) -> Buffer {
-        let spare = self.spare.lock().unwrap_or_else(PoisonError::into_inner).pop();
+        let spare = self.spare.lock().pop();
         Buffer { bytes: spare.unwrap_or_else(|| vec![0; CHUNK_BYTES]), filled: 0, home: self.clone() }
     }
 }
@@ -94,7 +95,7 @@ impl AsRef<[u8]> for Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        let mut spare = self.home.spare.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut spare = self.home.spare.lock();
         if spare.len() < SPARE_BUFFERS {
             spare.push(std::mem::take(&mut self.bytes));
         }

@@ -1,6 +1,6 @@
 //! Judging tokens by what the ResourceManager has said: who is revoked, and who may read metrics.
 
-use ryarn_proto::token::{self, Key, METRICS, Purpose};
+use ryarn_proto::token::{Key, METRICS, Purpose, Verified};
 use tonic::Status;
 
 use crate::Handle;
@@ -15,9 +15,11 @@ impl Handle {
 
     pub(crate) fn admit_scraper(&self, token: &str) -> Result<(), Status> {
         let key = Key::from_text(&self.trust.borrow().metrics_key).ok_or_else(|| self.unregistered())?;
-        let Purpose::User(name) = key.verify_at(token, METRICS, self.clock.now())? else {
+        let Verified { purpose: Purpose::User(name), generation } =
+            key.verify_at(token, METRICS, self.clock.now())?
+        else {
             return Err(Status::unauthenticated("the token names no user"));
         };
-        self.refuse_if_revoked(&name, token::claimed(token).unwrap_or_default().generation)
+        self.refuse_if_revoked(&name, generation)
     }
 }

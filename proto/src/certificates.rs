@@ -14,14 +14,15 @@ const METRICS_NAME: &str = "metrics.ryarn";
 pub type Error = rcgen::Error;
 
 /// A certificate and its key, in PEM.
-#[allow(missing_docs)]
 pub struct ServerIdentity {
+    /// What callers are shown.
     pub certificate: String,
+    /// What proves that it is ours.
     pub private_key: String,
 }
 
 /// A private key, which stays with the process that made it.
-pub struct ServerKey(pub(crate) KeyPair);
+pub struct ServerKey(KeyPair);
 
 impl ServerKey {
     /// Makes one. rcgen's default curve, P-384, makes each handshake several milliseconds longer.

@@ -40,6 +40,14 @@ impl AttemptId {
 }
 
 impl ContainerId {
+    /// The [`sequence`](Self::sequence) of each attempt's master.
+    pub const MASTER_SEQUENCE: u64 = 1;
+
+    /// Whether the container is its attempt's master.
+    pub fn is_master(self) -> bool {
+        self.sequence() == Self::MASTER_SEQUENCE
+    }
+
     /// The application that the container belongs to.
     pub fn application_id(self) -> ApplicationId {
         self.attempt_id().application_id()

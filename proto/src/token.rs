@@ -38,6 +38,15 @@ impl From<TokenError> for tonic::Status {
     }
 }
 
+/// What a good token says.
+#[derive(Debug, PartialEq)]
+pub struct Verified {
+    /// What it is good for.
+    pub purpose: Purpose,
+    /// To be compared with its holder's, if it can be revoked.
+    pub generation: u64,
+}
+
 /// The cluster's root key, or a node's key derived from it.
 #[derive(Clone)]
 pub struct Key {
@@ -90,7 +99,7 @@ impl Key {
 
     /// Makes a token that `audience` will accept for `purpose`, from now until `lifetime` has passed.
     pub fn sign(&self, purpose: Purpose, audience: &str, lifetime: Duration) -> String {
-        self.sign_claims(claims(purpose, audience, lifetime))
+        self.sign_revocable(purpose, audience, lifetime, 0)
     }
 
     /// Makes, with the root key, a user's token of the given generation.
@@ -106,12 +115,13 @@ impl Key {
         lifetime: Duration,
         generation: u64,
     ) -> String {
-        self.sign_claims(Claims { generation, ..claims(purpose, audience, lifetime) })
+        let expires_at = unix_seconds(SystemTime::now()).saturating_add(lifetime.as_secs());
+        self.sign_claims(Claims { audience: audience.into(), expires_at, purpose: Some(purpose), generation })
     }
 
     /// Makes, with the root key, the token with which a node of the given generation joins.
     pub fn sign_for_recruit(&self, name: String, generation: u64, lifetime: Duration) -> String {
-        self.sign_claims(Claims { generation, ..claims(Purpose::Recruit(name), RESOURCEMANAGER, lifetime) })
+        self.sign_revocable(Purpose::Recruit(name), RESOURCEMANAGER, lifetime, generation)
     }
 
     /// The token that has exactly these claims.
@@ -125,12 +135,12 @@ impl Key {
     }
 
     /// Checks a token's signature, audience and expiry, and says what it is good for.
-    pub fn verify(&self, token: &str, audience: &str) -> Result<Purpose, TokenError> {
+    pub fn verify(&self, token: &str, audience: &str) -> Result<Verified, TokenError> {
         self.verify_at(token, audience, SystemTime::now())
     }
 
     /// As [`Key::verify`], if the time is `now`.
-    pub fn verify_at(&self, token: &str, audience: &str, now: SystemTime) -> Result<Purpose, TokenError> {
+    pub fn verify_at(&self, token: &str, audience: &str, now: SystemTime) -> Result<Verified, TokenError> {
         let (signed, tag) = split(token).ok_or(TokenError::Invalid)?;
         hmac::verify(&self.hmac, &signed, &tag).map_err(|_| TokenError::Invalid)?;
         let claims = Claims::decode(&*signed).map_err(|_| TokenError::Invalid)?;
@@ -140,13 +150,8 @@ impl Key {
         if claims.expires_at <= unix_seconds(now) {
             return Err(TokenError::Expired);
         }
-        claims.purpose.ok_or(TokenError::Invalid)
+        Ok(Verified { purpose: claims.purpose.ok_or(TokenError::Invalid)?, generation: claims.generation })
     }
-}
-
-fn claims(purpose: Purpose, audience: &str, lifetime: Duration) -> Claims {
-    let expires_at = unix_seconds(SystemTime::now()).saturating_add(lifetime.as_secs());
-    Claims { audience: audience.into(), expires_at, purpose: Some(purpose), generation: 0 }
 }
 
 /// What a token claims, which counts for nothing until it is verified.
@@ -160,7 +165,7 @@ fn split(token: &str) -> Option<(Vec<u8>, Vec<u8>)> {
 }
 
 fn unix_seconds(time: SystemTime) -> u64 {
-    time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs()
+    crate::time::unix_millis(time) / 1000
 }
 
 #[cfg(test)]
@@ -176,7 +181,10 @@ mod tests {
         let purpose = Purpose::Node("a".into());
         let token = node.sign(purpose.clone(), RESOURCEMANAGER, HOUR);
 
-        assert_eq!(root.for_node("a").verify(&token, RESOURCEMANAGER), Ok(purpose.clone()));
+        assert_eq!(
+            root.for_node("a").verify(&token, RESOURCEMANAGER),
+            Ok(Verified { purpose: purpose.clone(), generation: 0 })
+        );
         assert_eq!(root.for_node("b").verify(&token, RESOURCEMANAGER), Err(TokenError::Invalid));
         assert_eq!(root.verify(&token, RESOURCEMANAGER), Err(TokenError::Invalid));
         assert_eq!(node.verify(&token, "a"), Err(TokenError::WrongAudience(RESOURCEMANAGER.into())));

@@ -3,9 +3,9 @@
 use std::ffi::CString;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, PoisonError};
 
 use nix::unistd::{Group, User, getgrouplist};
+use parking_lot::Mutex;
 use ryarn_proto::{Application, ApplicationId, MoveRequest, Queue, required};
 use tonic::Status;
 
@@ -39,7 +39,7 @@ impl QueueFile {
 
     fn note_in_force(&self, queues: &Queues) {
         self.names_groups.store(queues.name_groups(), Ordering::Relaxed);
-        *self.last_good.lock().unwrap_or_else(PoisonError::into_inner) = queues.clone();
+        *self.last_good.lock() = queues.clone();
     }
 
     /// The queues for a new leader, which a bad file must not keep from leading.
@@ -48,7 +48,7 @@ impl QueueFile {
             Ok((_, queues)) => self.note_in_force(&queues),
             Err(cause) => tracing::error!("{cause}\nThe queues stay as they were last read."),
         }
-        self.last_good.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.last_good.lock().clone()
     }
 }
 

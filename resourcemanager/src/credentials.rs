@@ -1,14 +1,14 @@
 //! Everything that needs the root key: telling who calls, and signing what the core hands out.
 
 use std::collections::BTreeMap;
-use std::sync::{PoisonError, RwLock};
 use std::time::Duration;
 
+use parking_lot::RwLock;
 use ryarn_proto::certificates::Authority;
 use ryarn_proto::config::ClientConfig;
 use ryarn_proto::container_env::MASTER_SECRET;
 use ryarn_proto::join_token::JoinToken;
-use ryarn_proto::token::{self, Key, Purpose, RESOURCEMANAGER};
+use ryarn_proto::token::{self, Key, Purpose, RESOURCEMANAGER, Verified};
 use ryarn_proto::{
     ApplicationClaim, ApplicationId, Assignment, AttemptId, ContainerClaim, Grant, NodeAccess, NodeAddress,
     Origin, Trust,
@@ -16,7 +16,6 @@ use ryarn_proto::{
 use tonic::Status;
 
 use crate::cluster::{Holder, Standing};
-use crate::scheduler::MASTER_SEQUENCE;
 
 /// An application may run for years and its tokens are not renewed. They are useless once it has ended,
 /// except for reading its logs.
@@ -81,17 +80,17 @@ pub struct Credentials {
 impl Credentials {
     pub fn authenticate(&self, token: &str) -> Result<Caller, Status> {
         let claimed = token::claimed(token).unwrap_or_default();
-        let purpose = match &claimed.purpose {
+        let Verified { purpose, generation } = match &claimed.purpose {
             Some(Purpose::Node(name)) => self.root_key.for_node(name).verify(token, RESOURCEMANAGER)?,
             _ => self.root_key.verify(token, RESOURCEMANAGER)?,
         };
         match purpose {
-            Purpose::User(name) if !name.is_empty() => self.admit(name, claimed.generation),
+            Purpose::User(name) if !name.is_empty() => self.admit(name, generation),
             Purpose::Node(name) => {
                 self.good_standing(&Holder::Node(name.clone())).map(|_| Caller::Node(name))
             }
             Purpose::Master(attempt) => Ok(Caller::Master(attempt)),
-            Purpose::Recruit(name) => Ok(Caller::Recruit(name, claimed.generation)),
+            Purpose::Recruit(name) => Ok(Caller::Recruit(name, generation)),
             _ => Err(Status::unauthenticated("the token names no user, node or master")),
         }
     }
@@ -118,7 +117,7 @@ impl Credentials {
     }
 
     fn standing(&self, holder: &Holder) -> Standing {
-        self.standings.read().unwrap_or_else(PoisonError::into_inner).get(holder).copied().unwrap_or_default()
+        self.standings.read().get(holder).copied().unwrap_or_default()
     }
 
     fn good_standing(&self, holder: &Holder) -> Result<Standing, Status> {
@@ -126,7 +125,7 @@ impl Credentials {
     }
 
     pub fn note_standing(&self, holder: Holder, standing: Standing) {
-        self.standings.write().unwrap_or_else(PoisonError::into_inner).insert(holder, standing);
+        self.standings.write().insert(holder, standing);
     }
 
     pub fn user_token(&self, name: String) -> Result<String, Status> {
@@ -152,7 +151,7 @@ impl Credentials {
     /// Gives a master what it needs to attach. Other launches get nothing.
     pub fn sign_assignment(&self, assignment: &mut Assignment) {
         let (Some(container), Some(launch)) = (assignment.container, &mut assignment.launch) else { return };
-        if container.sequence() == MASTER_SEQUENCE {
+        if container.is_master() {
             let config = ClientConfig {
                 resourcemanager: self.address.clone(),
                 token: self.master_token(container.attempt_id()),

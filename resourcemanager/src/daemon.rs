@@ -4,13 +4,15 @@ use std::fs::{self, DirBuilder};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, ensure};
+use parking_lot::Mutex;
 use ryarn_proto::certificates::Authority;
 use ryarn_proto::channel;
 use ryarn_proto::folders::create_passage;
+use ryarn_proto::time::now_millis;
 use ryarn_proto::token::Key;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
@@ -81,7 +83,7 @@ fn all_addresses(config: &Config) -> anyhow::Result<Option<&str>> {
 fn open_local(config: &Config) -> anyhow::Result<(Arc<Mutex<Local>>, Snapshot)> {
     Whereabouts::of(config).allow_sled()?;
     let mut local = Local::open(&config.store_folder())?;
-    let (snapshot, start) = store::begin_epoch(local.records()?, driver::unix_millis())?;
+    let (snapshot, start) = store::begin_epoch(local.records()?, now_millis())?;
     local.write(start)?;
     Ok((Arc::new(local.into()), snapshot))
 }
@@ -111,7 +113,7 @@ impl ResourceManager {
             tasks.spawn(transfer::serve(state, local.clone()).with_context(unusable)?);
             (Some(Store::Local(local)), snapshot)
         } else {
-            (None, Snapshot { epoch: 1, cluster_timestamp: driver::unix_millis(), ..Snapshot::default() })
+            (None, Snapshot { epoch: 1, cluster_timestamp: now_millis(), ..Snapshot::default() })
         };
         let uploads = Uploads::open(&file_area, state, quota, lifespan).context("cannot keep uploads")?;
         if etcd.is_none() {

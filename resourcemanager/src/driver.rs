@@ -3,9 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::Context;
+use ryarn_proto::time::now_millis;
 use ryarn_proto::{Application, ApplicationId, AttemptId, FromNode, ToMaster, ToNode};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
@@ -25,10 +26,6 @@ pub const INBOX: usize = 256;
 
 /// Work to be done on the driver's task.
 pub type Call = Box<dyn FnOnce(&mut Driver) + Send>;
-
-pub fn unix_millis() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
-}
 
 pub struct Driver {
     pub cluster: Cluster,
@@ -55,7 +52,7 @@ pub struct Driver {
 impl Driver {
     pub fn new(settings: Settings, snapshot: Snapshot, store: Option<Store>, handle: &Handle) -> Self {
         Self {
-            cluster: Cluster::new(Now { monotonic: 0, unix: unix_millis() }, settings, snapshot),
+            cluster: Cluster::new(Now { monotonic: 0, unix: now_millis() }, settings, snapshot),
             nodes: Links::new(),
             masters: Links::new(),
             credentials: handle.credentials.clone(),
@@ -107,7 +104,7 @@ impl Driver {
     }
 
     fn now(&self) -> Now {
-        Now { monotonic: self.started.elapsed().as_millis() as u64, unix: unix_millis() }
+        Now { monotonic: self.started.elapsed().as_millis() as u64, unix: now_millis() }
     }
 
     pub fn handle(&mut self, event: Event) -> Result<(), Status> {

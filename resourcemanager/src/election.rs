@@ -2,16 +2,17 @@
 //! stands by again. Each term starts from the store, exactly as after a restart.
 
 use std::convert::Infallible;
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::anyhow;
+use ryarn_proto::time::now_millis;
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
 use crate::Handle;
 use crate::cluster::{Settings, Snapshot};
-use crate::driver::{Call, Driver, unix_millis};
+use crate::driver::{Call, Driver};
 use crate::etcd::{Etcd, Office};
 use crate::store::{self, Store, Whereabouts};
 
@@ -100,7 +101,7 @@ impl Candidate {
         if records.is_empty() {
             self.whereabouts.allow_empty_etcd().map_err(Setback::Fatal)?;
         }
-        let (snapshot, start) = store::begin_epoch(records, unix_millis()).map_err(Setback::Fatal)?;
+        let (snapshot, start) = store::begin_epoch(records, now_millis()).map_err(Setback::Fatal)?;
         office.write(start).await.map_err(passing)?;
         self.whereabouts.note_etcd();
         Ok((office, snapshot))
@@ -115,7 +116,7 @@ impl Candidate {
     ) -> anyhow::Error {
         let Handle { credentials, uploads, queue_file, role, .. } = &self.handle;
         let settings = Settings { queues: queue_file.read_again(), ..self.settings.clone() };
-        *credentials.standings.write().unwrap_or_else(PoisonError::into_inner) = snapshot.standings.clone();
+        *credentials.standings.write() = snapshot.standings.clone();
         uploads.doubt_stock();
         let (deadline, epoch) = (office.deadline(), snapshot.epoch);
         let driver = Driver::new(settings, snapshot, Some(Store::Etcd(office)), &self.handle);

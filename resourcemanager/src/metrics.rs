@@ -7,11 +7,11 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use ryarn_proto::channel::{host_port, http_token};
 use ryarn_proto::metrics::{self, Metrics};
+use ryarn_proto::time::now_millis;
 use ryarn_proto::{Node, NodeAddress, NodeState, Queue, Resources};
 use serde_json::{Value, json};
 use tonic::{Code, Status};
 
-use crate::driver::unix_millis;
 use crate::handle::stopped;
 use crate::{Caller, Handle, Overview, web};
 
@@ -75,7 +75,7 @@ fn add_cluster(metrics: &mut Metrics, cluster: &Overview) {
     {
         metrics.add(&[("status", status)], count as f64);
     }
-    let waited = cluster.waiting_since.map_or(0, |since| unix_millis().saturating_sub(since));
+    let waited = cluster.waiting_since.map_or(0, |since| now_millis().saturating_sub(since));
     metrics.begin("ryarn_applications_longest_wait_seconds", "The age of the oldest ACCEPTED application.");
     metrics.add(&[], waited as f64 / 1000.0);
 }

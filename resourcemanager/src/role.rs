@@ -1,7 +1,6 @@
 //! Whether this ResourceManager is the one that serves the cluster.
 
-use std::sync::{PoisonError, RwLock};
-
+use parking_lot::RwLock;
 use ryarn_proto::introspection::Health;
 use tonic::Status;
 
@@ -27,7 +26,7 @@ impl Role {
 
     /// It reads the clock, so it is right even just after a pause, before any timer has fired.
     pub fn leads(&self) -> bool {
-        match &*self.state.read().unwrap_or_else(PoisonError::into_inner) {
+        match &*self.state.read() {
             State::Sole => true,
             State::Elected(deadline) => !deadline.has_passed(),
             State::Standby => false,
@@ -43,8 +42,7 @@ impl Role {
     /// Leads until the deadline, or with none becomes a standby, and tells those who watch.
     pub async fn set(&self, deadline: Option<Deadline>) {
         let leads = deadline.is_some();
-        *self.state.write().unwrap_or_else(PoisonError::into_inner) =
-            deadline.map_or(State::Standby, State::Elected);
+        *self.state.write() = deadline.map_or(State::Standby, State::Elected);
         self.health.announce_lead(leads).await;
     }
 }

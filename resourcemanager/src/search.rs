@@ -1,11 +1,12 @@
 //! Looking at the cluster, for the pages and for tools. Long lists are gone through in pieces, between which
 //! the scheduler does its work.
 
+use ryarn_proto::time::now_millis;
 use ryarn_proto::{Application, ApplicationId};
 use tonic::Status;
 
 use crate::cluster::{Entry, Overview, Sample};
-use crate::driver::{Driver, unix_millis};
+use crate::driver::Driver;
 use crate::handle::{PAGE, unknown};
 use crate::{Caller, Handle};
 
@@ -21,7 +22,7 @@ impl Handle {
     /// The cluster's use over the last `span_millis`, up to a day.
     pub(crate) async fn usage(&self, caller: &Caller, span_millis: u64) -> Result<Vec<Sample>, Status> {
         caller.user()?;
-        self.call(move |driver| Ok(driver.cluster.usage(span_millis, unix_millis()))).await
+        self.call(move |driver| Ok(driver.cluster.usage(span_millis, now_millis()))).await
     }
 
     /// One application, as it is now.

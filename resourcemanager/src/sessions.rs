@@ -2,10 +2,11 @@
 //! Each is a user's token for another audience, so revoking the user ends them all.
 
 use std::collections::VecDeque;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
-use ryarn_proto::token::{self, Key, METRICS, Purpose, USER_LIFETIME};
+use parking_lot::{Mutex, MutexGuard};
+use ryarn_proto::token::{Key, METRICS, Purpose, USER_LIFETIME, Verified};
 use ryarn_proto::{ApplicationId, SignInTicket};
 use tonic::Status;
 use uuid::Uuid;
@@ -35,7 +36,7 @@ pub struct Sessions {
 
 impl Sessions {
     fn good_tickets(&self) -> MutexGuard<'_, VecDeque<Ticket>> {
-        let mut tickets = self.tickets.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut tickets = self.tickets.lock();
         while tickets.pop_front_if(|oldest| oldest.issued.elapsed() > TICKET_LIFETIME).is_some() {}
         tickets
     }
@@ -110,8 +111,8 @@ impl Handle {
 
 /// The user and the generation in a verified token.
 fn narrow_claim(key: &Key, token: &str, audience: &str) -> Result<(String, u64), Status> {
-    let Purpose::User(name) = key.verify(token, audience)? else {
+    let Verified { purpose: Purpose::User(name), generation } = key.verify(token, audience)? else {
         return Err(Status::unauthenticated("the token names no user"));
     };
-    Ok((name, token::claimed(token).unwrap_or_default().generation))
+    Ok((name, generation))
 }

@@ -3,19 +3,19 @@
 //! A call waits for its caller's turn before its body is read. An answer counts against its caller until the
 //! connection has taken it.
 
-use std::collections::HashMap;
 use std::convert::Infallible;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use http_body_util::{BodyStream, StreamBody};
+use ryarn_proto::callers::{WhileHeld, hold_until_sent};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_stream::StreamExt;
 use tonic::Status;
 use tonic::body::Body;
 use tonic::codegen::http::{Request, Response};
-use tonic::codegen::{Body as _, BoxFuture, Bytes, Service};
+use tonic::codegen::{Body as _, BoxFuture, Service};
 use tonic::server::NamedService;
 
 use crate::Caller;
@@ -30,7 +30,7 @@ const FLOOD_PAUSE: Duration = Duration::from_millis(20);
 const UNREAD_BYTES: usize = 32 << 20;
 
 /// One caller's share.
-struct Allowance {
+pub struct Allowance {
     open: Arc<Semaphore>,
     waiting: Semaphore,
     unread_bytes: Arc<Semaphore>,
@@ -66,43 +66,14 @@ impl Allowance {
 }
 
 /// The allowances of those who have calls open.
-#[derive(Default)]
-pub struct Allowances(Mutex<HashMap<Caller, Weak<Allowance>>>);
-
-impl Allowances {
-    fn of(&self, caller: &Caller) -> Arc<Allowance> {
-        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        all.get(caller).and_then(Weak::upgrade).unwrap_or_else(|| {
-            if all.len() == all.capacity() {
-                all.retain(|_, allowance| allowance.strong_count() > 0);
-                let live = all.len();
-                all.reserve(live);
-            }
-            let allowance = Arc::new(Allowance::new());
-            all.insert(caller.clone(), Arc::downgrade(&allowance));
-            allowance
-        })
-    }
-}
-
-/// Part of an answer, which holds its caller's allowance for as long as it is in memory.
-struct Unread {
-    data: Bytes,
-    _bytes: OwnedSemaphorePermit,
-    _call: Arc<OpenCall>,
-}
-
-impl AsRef<[u8]> for Unread {
-    fn as_ref(&self) -> &[u8] {
-        &self.data
-    }
-}
+pub type Allowances = WhileHeld<Caller, Allowance>;
 
 struct OpenCall {
     allowance: Arc<Allowance>,
     _open: OwnedSemaphorePermit,
 }
 
+/// Counts each piece of an answer against its caller, for as long as it is in memory.
 fn charged(answer: Body, call: OpenCall) -> Body {
     // A refusal is all in its headers, which must end the stream.
     if answer.is_end_stream() {
@@ -113,11 +84,9 @@ fn charged(answer: Body, call: OpenCall) -> Body {
         let frame = frame?;
         let Some(data) = frame.data_ref() else { return Ok(frame) };
         let bytes = u32::try_from(data.len()).unwrap_or(u32::MAX);
-        let _bytes = (call.allowance.unread_bytes.clone().try_acquire_many_owned(bytes))
+        let unread = (call.allowance.unread_bytes.clone().try_acquire_many_owned(bytes))
             .map_err(|_| Status::resource_exhausted("the caller leaves too many answers unread"))?;
-        Ok::<_, Status>(
-            frame.map_data(|data| Bytes::from_owner(Unread { data, _bytes, _call: call.clone() })),
-        )
+        Ok::<_, Status>(frame.map_data(|data| hold_until_sent(data, (unread, call.clone()))))
     })))
 }
 
@@ -146,7 +115,8 @@ where
     }
 
     fn call(&mut self, request: Request<Body>) -> Self::Future {
-        let allowance = request.extensions().get().map(|caller| self.allowances.of(caller));
+        let allowance =
+            request.extensions().get().map(|caller| self.allowances.get_or_make(caller, Allowance::new));
         let mut service = self.service.clone();
         Box::pin(async move {
             let Some(allowance) = allowance else { return service.call(request).await };
@@ -173,6 +143,7 @@ where
 mod tests {
     use http_body_util::{BodyExt, Full};
     use tonic::Code;
+    use tonic::codegen::Bytes;
 
     use super::*;
 

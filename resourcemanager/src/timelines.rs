@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
 use prost::Message;
+use ryarn_proto::time::now_millis;
 use ryarn_proto::{ApplicationId, AttemptId, Span, SpanBatch, SpanState};
 use ryarn_storage::Location;
 use tokio::sync::{Mutex, Semaphore};
@@ -16,7 +17,7 @@ use tokio::task::spawn_blocking;
 use tonic::Status;
 
 use crate::cluster::attempt_is_over;
-use crate::driver::{Driver, unix_millis};
+use crate::driver::Driver;
 use crate::handle::stopped;
 use crate::{Caller, Handle};
 
@@ -52,7 +53,7 @@ impl Entry {
                 .into_iter()
                 .for_each(|text| text.truncate(text.floor_char_boundary(MAX_TEXT_BYTES)));
         }
-        Self { attempt: attempt.number, received_at: unix_millis(), batch }.encode_length_delimited_to_vec()
+        Self { attempt: attempt.number, received_at: now_millis(), batch }.encode_length_delimited_to_vec()
     }
 }
 

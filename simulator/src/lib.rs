@@ -3,6 +3,12 @@
 //!
 //! `scenario` is what a seed stands for, and `world` plays it. `programs` holds the processes, which run on
 //! `system` and suffer `faults`. `checks` watches, and shares no logic with what it watches.
+//!
+//! ```
+//! let summary = ryarn_simulator::run(42, None).expect("every check holds");
+//! assert!(summary.steps > 0);
+//! assert_eq!(ryarn_simulator::run(42, None), Ok(summary));
+//! ```
 
 mod checks;
 mod faults;

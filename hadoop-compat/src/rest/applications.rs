@@ -1,13 +1,12 @@
 //! Applications: finding them, their attempts, and killing and moving them.
 
-use std::time::SystemTime;
-
 use axum::Extension;
 use axum::body::Bytes;
 use axum::extract::{Path, RawQuery, State};
 use axum::http::StatusCode;
 use axum::http::header::LOCATION;
 use axum::response::IntoResponse;
+use ryarn_proto::time::now_millis;
 use ryarn_proto::{Application, ApplicationState, FinalStatus, MasterRun, MoveRequest};
 use ryarn_resourcemanager::{Caller, Entry, Handle, web};
 use serde_json::{Value, json};
@@ -15,7 +14,7 @@ use tonic::Status;
 
 use super::{Answer, Parameters, admits, listing};
 use crate::queue_tree;
-use crate::vocabulary::{ALL_STATES, millis, node_id, vcores};
+use crate::vocabulary::{ALL_STATES, node_id, vcores};
 
 fn page(handle: &Handle, application: &Application) -> String {
     handle.page_of(application.id.unwrap_or_default())
@@ -23,7 +22,7 @@ fn page(handle: &Handle, application: &Application) -> String {
 
 fn app_info(handle: &Handle, application: &Application) -> Value {
     let (id, has_ended) = (application.id.unwrap_or_default(), application.state().is_final());
-    let end = if has_ended { application.finished_at } else { millis(SystemTime::now()) };
+    let end = if has_ended { application.finished_at } else { now_millis() };
     // Hadoop gives -1 for what an ended application holds.
     let held = |amount: u64| if has_ended { json!(-1) } else { json!(amount) };
     let allocated = application.allocated.clone().unwrap_or_default();

@@ -1,14 +1,14 @@
 //! A number of places for calls, and a bounded line in front of them.
 
 use std::pin::pin;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
 use super::lines::Line;
-use super::lock;
 
 /// A peer that has taken nothing for this long loses its place to one that waits.
 const STALL: Duration = Duration::from_secs(10);
@@ -46,14 +46,14 @@ impl Gate {
         };
         line.touch();
         let pass = Arc::new(Pass { _place: place, _gate: self.clone(), line: line.clone() });
-        let mut holders = lock(&self.holders);
+        let mut holders = self.holders.lock();
         holders.retain(|holder| holder.strong_count() > 0);
         holders.push(Arc::downgrade(&pass));
         Some(pass)
     }
 
     fn evict_one_that_stalls(&self) {
-        let holders = Vec::from_iter(lock(&self.holders).iter().filter_map(Weak::upgrade));
+        let holders = Vec::from_iter(self.holders.lock().iter().filter_map(Weak::upgrade));
         let idlest = holders
             .iter()
             .map(|pass| &pass.line)

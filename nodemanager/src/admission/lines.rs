@@ -5,16 +5,15 @@ use std::io::{self, IoSlice};
 use std::os::fd::{AsRawFd, RawFd};
 use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll};
 use std::time::Instant;
 
 use nix::sys::socket::{Shutdown, shutdown};
+use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tonic::transport::server::Connected;
-
-use super::lock;
 
 /// For each user, and for all who have shown no token. Clients reconnect by themselves.
 const CONNECTIONS: usize = 2048;
@@ -30,20 +29,21 @@ pub struct Line {
 impl Line {
     /// Notes that the peer has been served something.
     pub fn touch(&self) {
-        *lock(&self.active_at) = Instant::now();
+        *self.active_at.lock() = Instant::now();
     }
 
     pub fn active_at(&self) -> Instant {
-        *lock(&self.active_at)
+        *self.active_at.lock()
     }
 
     pub fn is_open(&self) -> bool {
-        lock(&self.socket).is_some()
+        self.socket.lock().is_some()
     }
 
     /// Ends the connection, which alone frees what the transport holds for a peer that does not read.
     pub fn hang_up(&self) {
-        let mut socket = lock(&self.socket);
+        // The lock is kept meanwhile, so that the descriptor cannot be closed and reused.
+        let mut socket = self.socket.lock();
         if let Some(socket) = socket.take() {
             let _ = shutdown(socket, Shutdown::Both);
         }
@@ -72,7 +72,7 @@ impl Lines {
     fn add(&self, user: Option<String>, line: &Arc<Line>) {
         let has_user = user.is_some();
         let belongs = |line: Arc<Line>| line.has_user.load(Ordering::Relaxed) == has_user && line.is_open();
-        let mut crowds = lock(&self.0);
+        let mut crowds = self.0.lock();
         let crowd = crowds.entry(user).or_default();
         if crowd.len() >= CONNECTIONS {
             crowd.retain(|line| line.upgrade().is_some_and(belongs));
@@ -94,7 +94,7 @@ pub struct Connection {
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        lock(&self.line.socket).take();
+        self.line.socket.lock().take();
     }
 }
 

@@ -6,16 +6,15 @@
 mod gate;
 mod lines;
 
-use std::collections::HashMap;
 use std::convert::Infallible;
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use bytes::Bytes;
-use gate::{Gate, Pass};
+use gate::Gate;
 use http_body_util::{BodyExt, Limited};
 use lines::{Connection, Line, Lines};
+use ryarn_proto::callers::{WhileHeld, hold_until_sent};
 use ryarn_proto::channel::bearer_token;
 use ryarn_proto::container_service_server::{ContainerServiceServer, SERVICE_NAME};
 use ryarn_proto::{ApplicationId, introspection, metrics};
@@ -71,7 +70,7 @@ impl Kind {
     }
 }
 
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 enum Party {
     Application(ApplicationId),
     User(String),
@@ -94,7 +93,7 @@ struct Shared {
     node: Arc<Handle>,
     routes: Routes,
     lines: Lines,
-    gates: Mutex<HashMap<(Kind, Party), Weak<Gate>>>,
+    gates: WhileHeld<(Kind, Party), Gate>,
 }
 
 impl Admission {
@@ -103,7 +102,7 @@ impl Admission {
             ContainerServiceServer::new(Service(node.clone())).max_decoding_message_size(MESSAGE_BYTES);
         let routes =
             introspection::add_to(Routes::new(service), &[SERVICE_NAME], &Default::default(), Ok)?.prepare();
-        Ok(Self(Arc::new(Shared { node, routes, lines: Lines::default(), gates: Mutex::default() })))
+        Ok(Self(Arc::new(Shared { node, routes, lines: Lines::default(), gates: WhileHeld::default() })))
     }
 
     /// The connections that this must be served with.
@@ -138,7 +137,8 @@ impl Shared {
         let mut passes = Vec::new();
         for ((party, places), most_calls) in parties.into_iter().zip(kind.places()).zip(MOST_CALLS) {
             let Some(party) = party else { continue };
-            let pass = self.gate((kind, party), places, most_calls).enter(&line).await;
+            let gate = self.gates.get_or_make(&(kind, party), || Gate::new(places, most_calls));
+            let pass = gate.enter(&line).await;
             passes.push(pass.ok_or_else(|| {
                 let node = &self.node.name;
                 Status::unavailable(format!(
@@ -152,31 +152,9 @@ impl Shared {
         Ok(response.map(|body| {
             Body::new(body.map_frame(move |frame| {
                 line.touch();
-                frame.map_data(|data| Bytes::from_owner(Unsent { data, _passes: passes.clone() }))
+                frame.map_data(|data| hold_until_sent(data, passes.clone()))
             }))
         }))
-    }
-
-    fn gate(&self, key: (Kind, Party), places: usize, most_calls: usize) -> Arc<Gate> {
-        let mut gates = lock(&self.gates);
-        gates.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let gate = Arc::new(Gate::new(places, most_calls));
-            gates.retain(|_, gate| gate.strong_count() > 0);
-            gates.insert(key, Arc::downgrade(&gate));
-            gate
-        })
-    }
-}
-
-/// A piece of an answer. The transport may hold it long after the call has ended.
-struct Unsent {
-    data: Bytes,
-    _passes: Vec<Arc<Pass>>,
-}
-
-impl AsRef<[u8]> for Unsent {
-    fn as_ref(&self) -> &[u8] {
-        &self.data
     }
 }
 
@@ -193,8 +171,4 @@ impl tonic::codegen::Service<http::Request<Body>> for Admission {
         let shared = self.0.clone();
         Box::pin(async move { Ok(shared.serve(request).await.unwrap_or_else(Status::into_http)) })
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

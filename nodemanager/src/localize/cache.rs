@@ -4,17 +4,19 @@
 //! built aside and renamed into place, and its name says all there is to know of it, so there is no index to
 //! lose. Nothing is synced; instead, entries from before the machine's last boot are thrown away.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, bail, ensure};
 use nix::fcntl::AT_FDCWD;
 use nix::sys::stat::{UtimensatFlags, utimensat};
 use nix::sys::time::TimeSpec;
+use parking_lot::Mutex;
+use ryarn_proto::callers::WhileHeld;
 use ryarn_proto::hash::{ContentHasher, is_hash};
 use ryarn_proto::{ArchiveFormat, format_mib};
 use ryarn_storage::failed_to;
@@ -92,16 +94,16 @@ impl Index {
         Some(lease)
     }
 
-    fn unused(&self, most_bytes: u64) -> impl Iterator<Item = &Entry> {
-        self.entries
-            .values()
-            .filter(move |entry| entry.bytes <= most_bytes && Arc::strong_count(&entry.lease.0) == 1)
+    /// The entries of up to `most_bytes` that nobody has leased, the one that was used longest ago first.
+    fn unused(&self, most_bytes: u64) -> Vec<Lease> {
+        let is_unused = |entry: &&Entry| entry.bytes <= most_bytes && Arc::strong_count(&entry.lease.0) == 1;
+        let mut unused = Vec::from_iter(self.entries.values().filter(is_unused));
+        unused.sort_unstable_by_key(|entry| entry.last_used);
+        unused.into_iter().map(|entry| entry.lease.clone()).collect()
     }
 
-    fn remove_stalest(&mut self, most_bytes: u64) -> Option<Lease> {
-        let lease = self.unused(most_bytes).min_by_key(|entry| entry.last_used)?.lease.clone();
-        self.bytes = self.bytes.saturating_sub(self.entries.remove(lease.entry())?.bytes);
-        Some(lease)
+    fn exceeds(&self, limit: u64) -> bool {
+        self.bytes > limit || self.entries.len() > MAX_ENTRIES
     }
 }
 
@@ -111,7 +113,7 @@ pub struct Cache {
     chores: Chores,
     index: Mutex<Index>,
     /// Starts that want the same missing entry take turns: the first makes it, and if it fails the next tries.
-    turns: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
+    turns: WhileHeld<String, tokio::sync::Mutex<()>>,
     /// The latest keys that were over a limit, and why. Finding that out again could take minutes.
     refusals: Mutex<VecDeque<(String, String)>>,
 }
@@ -146,7 +148,7 @@ impl Cache {
 
     /// Leases an entry that an adopted container uses.
     pub fn lease_again(&self, entry: &str) -> Option<Lease> {
-        Some(lock(&self.index).entries.get(entry)?.lease.clone())
+        Some(self.index.lock().entries.get(entry)?.lease.clone())
     }
 
     /// Leases an entry. If it is missing, `content` is awaited, checked against the hash and stored.
@@ -177,11 +179,11 @@ impl Cache {
         if let Some(lease) = self.find(&key, format) {
             return Ok(lease);
         }
-        let _turn = self.turn(&key).lock_owned().await;
+        let _turn = self.turns.get_or_make(&key, Default::default).lock_owned().await;
         if let Some(lease) = self.find(&key, format) {
             return Ok(lease);
         }
-        if let Some((_, cause)) = lock(&self.refusals).iter().find(|(refused, _)| *refused == key) {
+        if let Some((_, cause)) = self.refusals.lock().iter().find(|(refused, _)| *refused == key) {
             bail!("{cause}");
         }
         let content = content.await?;
@@ -193,7 +195,7 @@ impl Cache {
 
     fn remember_if_lasting(&self, key: &str, error: &anyhow::Error) {
         if error.is::<OverLimit>() {
-            let mut refusals = lock(&self.refusals);
+            let mut refusals = self.refusals.lock();
             refusals.push_front((key.into(), format!("{error:#}")));
             refusals.truncate(MOST_REFUSALS);
         }
@@ -213,7 +215,7 @@ impl Cache {
         let name = format!("{key}{bytes}.{:08x}", Uuid::new_v4().as_fields().0);
         account.give(&draft.0)?;
         fs::rename(&draft.0, self.folder.join(&name)).map_err(failed_to("publish", &draft.0))?;
-        let lease = lock(&self.index).add(&name).context("the entry's name is malformed")?;
+        let lease = self.index.lock().add(&name).context("the entry's name is malformed")?;
         self.trim();
         Ok(lease)
     }
@@ -225,23 +227,28 @@ impl Cache {
 
     /// As [`Cache::trim`], with another bound on its bytes.
     pub fn trim_to(&self, limit: u64) {
-        let mut index = lock(&self.index);
-        while (index.bytes > limit || index.entries.len() > MAX_ENTRIES)
-            && let Some(evicted) = index.remove_stalest(u64::MAX)
-        {
-            self.discard(&evicted);
+        let mut index = self.index.lock();
+        if index.exceeds(limit) {
+            let mut unused = index.unused(u64::MAX).into_iter();
+            while index.exceeds(limit)
+                && let Some(stalest) = unused.next()
+            {
+                self.evict(&mut index, &stalest);
+            }
         }
     }
 
     /// Evicts all but the latest small entries. For the end of an application, which leaves some.
     pub fn trim_small(&self) {
-        let mut index = lock(&self.index);
-        for _ in MOST_SMALL_ENTRIES..index.unused(SMALL_BYTES).count() {
-            index.remove_stalest(SMALL_BYTES).into_iter().for_each(|evicted| self.discard(&evicted));
+        let mut index = self.index.lock();
+        for stale in index.unused(SMALL_BYTES).iter().rev().skip(MOST_SMALL_ENTRIES) {
+            self.evict(&mut index, stale);
         }
     }
 
-    fn discard(&self, evicted: &Lease) {
+    fn evict(&self, index: &mut Index, evicted: &Lease) {
+        let bytes = index.entries.remove(evicted.entry()).map_or(0, |entry| entry.bytes);
+        index.bytes = index.bytes.saturating_sub(bytes);
         // Renamed first, so that a crash never leaves half an entry under an entry's name.
         let aside = self.aside();
         if fs::rename(self.folder.join(evicted.entry()), &aside).is_ok() {
@@ -258,20 +265,12 @@ impl Cache {
                 _ => found.is_dir(),
             })
         };
-        let Index { entries, uses, .. } = &mut *lock(&self.index);
+        let Index { entries, uses, .. } = &mut *self.index.lock();
         let mut copies = entries.range_mut(key.to_owned()..).take_while(|(name, _)| name.starts_with(key));
         let (_, entry) = copies.find(|(_, entry)| is_intact(&entry.lease))?;
         *uses += 1;
         entry.last_used = *uses;
         Some(entry.lease.clone())
-    }
-
-    fn turn(&self, key: &str) -> Arc<tokio::sync::Mutex<()>> {
-        let mut turns = lock(&self.turns);
-        turns.retain(|_, turn| turn.strong_count() > 0);
-        let turn = turns.get(key).and_then(Weak::upgrade).unwrap_or_default();
-        turns.insert(key.into(), Arc::downgrade(&turn));
-        turn
     }
 
     /// A fresh path that is no entry's.
@@ -289,10 +288,6 @@ pub struct OverLimit(pub String);
 pub fn too_large(limit: u64) -> OverLimit {
     let limit = format_mib(limit >> 20);
     OverLimit(format!("it is larger than the node's cache, {limit}; raise the node's `cache_size`"))
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// The folder of an entry in the making. Dropping it removes whatever has not been renamed into place.

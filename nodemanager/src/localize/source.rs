@@ -6,12 +6,13 @@ use std::io::{self, Read, Seek};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::ensure;
 use bytes::{Buf, Bytes};
 use nix::libc;
+use parking_lot::Mutex;
 use ryarn_proto::channel::{Channel, describe, is_connection_loss};
 use ryarn_proto::hash::hash_reader;
 use ryarn_proto::node_service_client::NodeServiceClient;
@@ -89,7 +90,7 @@ impl Sources {
         if now.saturating_sub(CLOCK_TICK).as_secs() <= metadata.ctime().unsigned_abs() {
             return Arc::default();
         }
-        let mut hashes = self.hashes.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut hashes = self.hashes.lock();
         if hashes.len() >= REMEMBERED_HASHES {
             hashes.clear();
         }

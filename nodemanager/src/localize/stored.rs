@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use anyhow::{Context, ensure};
 use ryarn_proto::LaunchFile;
 use ryarn_proto::hash::hash_reader;
+use ryarn_proto::time::unix_millis;
 use ryarn_storage::{Kind, Location, Status, Storage};
 use tokio::task::spawn_blocking;
 
@@ -87,7 +87,7 @@ impl<'a> Stores<'a> {
 
 /// Some callers know a time only to the second.
 fn check_unchanged(status: &Status, modified_at: u64) -> anyhow::Result<()> {
-    let found = status.modified.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis() as u64;
+    let found = unix_millis(status.modified);
     ensure!(
         [0, found, found / 1000 * 1000].contains(&modified_at),
         "{} has changed since it was named: its timestamp is {found}, not {modified_at}; submit again",
@@ -122,7 +122,7 @@ fn walk(top: &Location, file: LaunchFile) -> anyhow::Result<Vec<(String, Stored)
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
+    use std::time::{Duration, SystemTime};
 
     use super::*;
 

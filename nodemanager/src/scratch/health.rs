@@ -3,10 +3,10 @@
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use nix::sys::statvfs::statvfs;
+use parking_lot::Mutex;
 use ryarn_storage::failed_to;
 
 use crate::layout::{Disk, Layout, claim};
@@ -68,7 +68,7 @@ impl Inspector {
             if disk.root == self.layout.root {
                 return state.clone();
             }
-            match take_over(disk, &mut lock.lock().unwrap_or_else(PoisonError::into_inner)) {
+            match take_over(disk, &mut lock.lock()) {
                 Ok(()) => check(&disk.root, &disk.applications()),
                 Err(cause) => Some(format!("its disk cannot be used at {}: {cause}", disk.root.display())),
             }
@@ -78,8 +78,8 @@ impl Inspector {
 
     /// The scratch disks that this node has to itself, full ones too.
     pub fn own_disks(&self) -> Vec<Disk> {
-        let is_locked = |lock: &Mutex<Option<File>>| lock.lock().is_ok_and(|lock| lock.is_some());
-        let own = self.disks.iter().filter(|(disk, lock)| disk.root == self.layout.root || is_locked(lock));
+        let own =
+            self.disks.iter().filter(|(disk, lock)| disk.root == self.layout.root || lock.lock().is_some());
         own.map(|(disk, _)| disk.clone()).collect()
     }
 }

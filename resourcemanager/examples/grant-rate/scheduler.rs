@@ -93,7 +93,7 @@ impl Bench {
         self.grants += granted.len() as u64;
         for id in granted {
             let application = id.application as usize;
-            self.running.extend(Some(id).filter(|id| id.sequence() > 1));
+            self.running.extend(Some(id).filter(|id| !id.is_master()));
             self.wanted[application] = self.wanted[application].saturating_sub(1);
             if self.wanted[application] <= WAVE / 2 {
                 self.wanted[application] = WAVE;

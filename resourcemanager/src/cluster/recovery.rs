@@ -17,7 +17,7 @@ use super::membership::Presence;
 use super::timers::Timer;
 use super::validation::cut_diagnostics;
 use super::{ApplicationRecord, Cluster, Snapshot};
-use crate::scheduler::{Container, MASTER_SEQUENCE, NodeId, Role};
+use crate::scheduler::{Container, NodeId, Role};
 
 /// Longer than a node pauses between its tries.
 const RETURN_MILLIS: u64 = 300;
@@ -105,12 +105,12 @@ impl Cluster {
         let application =
             self.touch(id.application_id()).filter(|application| is_new && application.relearning)?;
         application.nodes.insert(node);
-        Some(if id.sequence() == MASTER_SEQUENCE { application.master_role() } else { Role::Task })
+        Some(if id.is_master() { application.master_role() } else { Role::Task })
     }
 
     /// A master's launch is not stored, so it is dated from when its attempt began.
     fn recall_master(&mut self, node: NodeId, id: ContainerId) {
-        let is_current_master = id.sequence() == MASTER_SEQUENCE && self.is_current(id.attempt_id());
+        let is_current_master = id.is_master() && self.is_current(id.attempt_id());
         let Some(record) = self.record(id.application_id()).filter(|_| is_current_master) else { return };
         let last = record.masters.last();
         if last.is_none_or(|last| last.container != Some(id)) {

@@ -9,7 +9,6 @@ use tonic::Status;
 use super::timers::Timer;
 use super::{Cluster, Effect};
 use crate::queues::Queues;
-use crate::scheduler::MASTER_SEQUENCE;
 
 /// An application that runs tasks is said to wait once it has had no grant for this long.
 pub const STALL_MILLIS: u64 = 1000;
@@ -100,7 +99,7 @@ impl Cluster {
             self.stop(*id, PREEMPTED, why);
         }
         // At once, so that the master cannot take the loss of its tasks for the failure of its application.
-        for (id, why) in victims.iter().filter(|(id, _)| id.sequence() == MASTER_SEQUENCE) {
+        for (id, why) in victims.iter().filter(|(id, _)| id.is_master()) {
             if self.mailbox(id.attempt_id()).is_some() {
                 self.master_ended(id.application_id(), why, false);
             }

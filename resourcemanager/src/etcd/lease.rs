@@ -1,6 +1,6 @@
 //! A lease in etcd, and the time until which its holder can be sure of it.
 
-use std::sync::{Arc, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::watch;
@@ -48,15 +48,11 @@ fn sure_until(asked: Instant, answer: &Leased) -> Instant {
 }
 
 impl Etcd {
-    fn held_lease(&self) -> MutexGuard<'_, i64> {
-        self.lease.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub(super) async fn grant_lease(self: &Arc<Self>) -> Result<Lease, Trouble> {
         let mut asked = Instant::now();
         let granted = self.call(Grant { seconds: SECONDS }).await?;
         let (id, etcd) = (granted.id, self.clone());
-        *self.held_lease() = id;
+        *self.lease.lock() = id;
         let (extension, deadline) = watch::channel(sure_until(asked, &granted));
         // A task of its own, so that no work of the leader's delays it.
         let mut renewing = JoinSet::new();
@@ -74,14 +70,14 @@ impl Etcd {
 
     /// Gives up this process's lease, if it may have one, so that nobody need wait for it to expire.
     pub async fn resign(&self) -> Result<(), Trouble> {
-        let id = *self.held_lease();
+        let id = *self.lease.lock();
         if id != 0
             && let Err(trouble) = self.call(Revoke { id }).await
             && trouble.status.code() != Code::NotFound
         {
             return Err(trouble);
         }
-        *self.held_lease() = 0;
+        *self.lease.lock() = 0;
         Ok(())
     }
 }

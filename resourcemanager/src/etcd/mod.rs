@@ -9,11 +9,12 @@ mod office;
 
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
+use parking_lot::Mutex;
 use ryarn_proto::channel::{self, describe, is_connection_loss};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -92,12 +93,9 @@ impl Member {
         Ok(Self { url: url.into(), channel: endpoint.connect_lazy().into(), endpoint })
     }
 
-    fn channel(&self) -> MutexGuard<'_, Channel> {
-        self.channel.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     async fn ready(&self) -> Result<Grpc<Channel>, Status> {
-        let mut client = Grpc::new(self.channel().clone()).max_decoding_message_size(usize::MAX);
+        let channel = self.channel.lock().clone();
+        let mut client = Grpc::new(channel).max_decoding_message_size(usize::MAX);
         client.ready().await.map_err(|cause| Status::from_error(cause.into()))?;
         Ok(client)
     }
@@ -109,7 +107,7 @@ impl Member {
         };
         let answer = timeout(ANSWER_TIMEOUT, call).await.unwrap_or_else(|_| {
             // After a partition, TCP may take minutes to try again on the old connection.
-            *self.channel() = self.endpoint.connect_lazy();
+            *self.channel.lock() = self.endpoint.connect_lazy();
             Err(Status::unavailable(format!("no answer in {} s", ANSWER_TIMEOUT.as_secs())))
         });
         answer.map(tonic::Response::into_inner).map_err(|status| Trouble { url: self.url.clone(), status })

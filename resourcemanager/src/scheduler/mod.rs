@@ -40,9 +40,6 @@ use tenants::Tenant;
 pub use tenants::Terms;
 use tree::Tree;
 
-/// The master's place among its attempt's containers.
-pub const MASTER_SEQUENCE: u64 = 1;
-
 /// With a fixed seed, so that the same events give the same effects.
 pub type Map<Key, Value> = std::collections::HashMap<Key, Value, foldhash::fast::FixedState>;
 pub type Set<Key> = std::collections::HashSet<Key, foldhash::fast::FixedState>;
@@ -207,7 +204,7 @@ impl Scheduler {
 impl Tenant {
     fn next_id(&mut self, epoch: u64, role: &Role) -> ContainerId {
         if matches!(role, Role::Master { .. }) {
-            return self.attempt.container(epoch, MASTER_SEQUENCE);
+            return self.attempt.container(epoch, ContainerId::MASTER_SEQUENCE);
         }
         self.last_sequence += 1;
         self.attempt.container(epoch, self.last_sequence)

@@ -9,7 +9,7 @@ use super::amounts::{Masters, minus};
 use super::claims::ClaimId;
 use super::places::Place;
 use super::room::{Room, RoomIndex};
-use super::{Container, MASTER_SEQUENCE, Map, Role};
+use super::{Container, Map, Role};
 
 /// A node's number. It is never reused, and means nothing outside this process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -116,7 +116,7 @@ impl Node {
     }
 
     pub(super) fn tasks_of(&self, id: ApplicationId) -> u64 {
-        let is_task = |it: &&ContainerId| it.application_id() == id && it.sequence() != MASTER_SEQUENCE;
+        let is_task = |it: &&ContainerId| it.application_id() == id && !it.is_master();
         self.containers.iter().filter(is_task).count() as u64
     }
 }

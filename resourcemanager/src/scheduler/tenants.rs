@@ -3,14 +3,14 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use ryarn_proto::{ApplicationId, AttemptId, Resources};
+use ryarn_proto::{ApplicationId, AttemptId, ContainerId, Resources};
 
 use super::amounts::dominant_share;
 use super::claims::ClaimId;
 use super::demand::{AskKey, Demand, OpenAsk};
 use super::shapes::Shape;
 use super::tree::{AccountId, Line, QueueId, Rank, Tree};
-use super::{MASTER_SEQUENCE, Needs, Role, Scheduler, Set};
+use super::{Needs, Role, Scheduler, Set};
 use crate::queues::{Order, Queues};
 
 /// How long a claim keeps room idle. It doubles with each lapse, so that it comes to outlast any task.
@@ -140,7 +140,7 @@ impl Scheduler {
     /// Makes later grants to the application belong to `attempt`.
     pub fn begin_attempt(&mut self, attempt: AttemptId) {
         let tenant = self.tenant_mut(attempt.application_id());
-        (tenant.attempt, tenant.last_sequence) = (attempt, MASTER_SEQUENCE);
+        (tenant.attempt, tenant.last_sequence) = (attempt, ContainerId::MASTER_SEQUENCE);
     }
 
     /// Forgets an application. Its containers stay on the books until they have ended.

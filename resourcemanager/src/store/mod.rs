@@ -6,9 +6,10 @@ pub(crate) mod records;
 pub mod transfer;
 mod whereabouts;
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use anyhow::ensure;
+use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
 
 pub use self::local::Local;
@@ -44,7 +45,7 @@ impl Store {
                 let local = local.clone();
                 let write = move || {
                     let changes = records::changes(&batch);
-                    local.lock().unwrap_or_else(PoisonError::into_inner).write(changes)
+                    local.lock().write(changes)
                 };
                 spawn_blocking(write).await??;
             }

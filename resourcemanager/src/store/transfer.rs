@@ -6,10 +6,11 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::os::fd::AsRawFd;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
+use parking_lot::Mutex;
 use tempfile::NamedTempFile;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
@@ -46,7 +47,7 @@ pub(crate) fn serve(
             [0, nix::unistd::geteuid().as_raw()].contains(&account),
             "user {account} may not read the state"
         );
-        let read = move || store.lock().unwrap_or_else(PoisonError::into_inner).records();
+        let read = move || store.lock().records();
         let bytes = spawn_blocking(move || read().map(archive::pack)).await??;
         tokio::spawn(async move { caller.write_all(&bytes).await });
         Ok(())

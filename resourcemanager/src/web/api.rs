@@ -6,6 +6,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Extension, Router};
 use ryarn_proto::channel::{host_port, http_status, http_token};
+use ryarn_proto::time::now_millis;
 use ryarn_proto::{Application, ApplicationState, FinalStatus, Node, Queue, Resources};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -13,7 +14,6 @@ use tonic::Status;
 
 use super::{guard, id, json, logs, parameters, timeline};
 use crate::cluster::ensure;
-use crate::driver::unix_millis;
 use crate::{Caller, Entry, Handle};
 
 const PAGE: usize = 50;
@@ -81,7 +81,7 @@ async fn cluster(
     });
     let nodes = cluster.nodes.iter().map(|(state, count)| (state.name(), *count));
     Ok(json(&json!({
-        "now": unix_millis(),
+        "now": now_millis(),
         "startedAt": cluster.started_at,
         "capacity": amounts(Some(&cluster.capacity)),
         "allocated": amounts(Some(&cluster.allocated)),
@@ -203,7 +203,7 @@ async fn applications(
     let shown = handle.summaries(&caller, found.chunks(PAGE).nth(page - 1).unwrap_or_default()).await?;
     let rows = Value::from_iter(shown.iter().map(summary));
     Ok(json(
-        &json!({ "now": unix_millis(), "total": found.len(), "page": page, "pages": pages, "apps": rows }),
+        &json!({ "now": now_millis(), "total": found.len(), "page": page, "pages": pages, "apps": rows }),
     ))
 }
 
@@ -225,7 +225,7 @@ async fn application(
             "cause": master.cause,
         })
     });
-    all["now"] = unix_millis().into();
+    all["now"] = now_millis().into();
     all["attempt"] = application.attempt.into();
     all["trackingUrl"] = report.tracking_url.into();
     all["diagnostics"] = application.diagnostics.into();

@@ -1,17 +1,17 @@
 //! What stands before every route that has data: it tells who calls, and bounds what one user can take.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::Arc;
 
 use axum::Router;
-use axum::body::{Body, Bytes, to_bytes};
+use axum::body::{Body, to_bytes};
 use axum::extract::{Request, State};
 use axum::http::header::{HeaderValue, WWW_AUTHENTICATE};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
 use http_body_util::BodyExt;
+use ryarn_proto::callers::{WhileHeld, hold_until_sent};
 use ryarn_proto::channel::http_token;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::Semaphore;
 use tonic::Status;
 
 use crate::{Caller, Handle};
@@ -26,7 +26,7 @@ struct Guard {
     handle: Handle,
     authenticate: fn(&Handle, &str) -> Result<Caller, Status>,
     explain: fn(Status) -> Response,
-    turns: Arc<Mutex<HashMap<Caller, Weak<Semaphore>>>>,
+    turns: Arc<WhileHeld<Caller, Semaphore>>,
 }
 
 /// Opens `routes` to the tokens in users' `client.toml` alone. Each finds its [`Caller`] among the request's
@@ -46,29 +46,6 @@ fn guard(routes: Router, guard: Guard) -> Router {
     routes.route_layer(from_fn_with_state(guard, admit))
 }
 
-impl Guard {
-    fn turns_of(&self, caller: &Caller) -> Arc<Semaphore> {
-        let mut all = self.turns.lock().unwrap_or_else(PoisonError::into_inner);
-        all.get(caller).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let turns = Arc::new(Semaphore::new(REQUESTS_PER_USER));
-            all.retain(|_, turns| turns.strong_count() > 0);
-            all.insert(caller.clone(), Arc::downgrade(&turns));
-            turns
-        })
-    }
-}
-
-struct Unsent {
-    data: Bytes,
-    _turn: Arc<Option<OwnedSemaphorePermit>>,
-}
-
-impl AsRef<[u8]> for Unsent {
-    fn as_ref(&self) -> &[u8] {
-        &self.data
-    }
-}
-
 async fn admit(State(guard): State<Guard>, mut request: Request, next: Next) -> Response {
     let caller =
         match http_token(request.headers()).and_then(|token| (guard.authenticate)(&guard.handle, token)) {
@@ -79,7 +56,8 @@ async fn admit(State(guard): State<Guard>, mut request: Request, next: Next) -> 
                 return response;
             }
         };
-    let turn = Arc::new(guard.turns_of(&caller).acquire_owned().await.ok());
+    let turns = guard.turns.get_or_make(&caller, || Semaphore::new(REQUESTS_PER_USER));
+    let turn = Arc::new(turns.acquire_owned().await.ok());
     request.extensions_mut().insert(caller);
     match to_bytes(std::mem::take(request.body_mut()), MAX_BODY_BYTES).await {
         Ok(body) => *request.body_mut() = body.into(),
@@ -90,6 +68,6 @@ async fn admit(State(guard): State<Guard>, mut request: Request, next: Next) -> 
             )));
         }
     }
-    let hold = move |data| Bytes::from_owner(Unsent { data, _turn: turn.clone() });
+    let hold = move |data| hold_until_sent(data, turn.clone());
     next.run(request).await.map(|body| Body::new(body.map_frame(move |frame| frame.map_data(&hold))))
 }

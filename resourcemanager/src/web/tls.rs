@@ -6,13 +6,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
+use ryarn_proto::acceptor::server_config;
 use ryarn_proto::certificates::ServerKey;
-use ryarn_proto::channel::{RESOURCEMANAGER_NAME, install_cryptography};
+use ryarn_proto::channel::RESOURCEMANAGER_NAME;
 use tokio_rustls::TlsAcceptor;
-use tokio_rustls::rustls::ServerConfig;
-use tokio_rustls::rustls::crypto::CryptoProvider;
-use tokio_rustls::rustls::pki_types::pem::PemObject;
-use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use crate::Config;
 use crate::credentials::Credentials;
@@ -50,13 +47,7 @@ impl Source {
 }
 
 fn acceptor(chain: &[u8], key: &[u8]) -> anyhow::Result<TlsAcceptor> {
-    install_cryptography();
-    let provider = CryptoProvider::get_default().context("no cryptography is installed")?;
-    let chain = CertificateDer::pem_slice_iter(chain).collect::<Result<_, _>>()?;
-    let builder =
-        ServerConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions()?;
-    Ok(Arc::new(builder.with_no_client_auth().with_single_cert(chain, PrivateKeyDer::from_pem_slice(key)?)?)
-        .into())
+    Ok(Arc::new(server_config(chain, key)?).into())
 }
 
 pub struct Tls {

@@ -21,8 +21,6 @@ const MASTERS_AFTER_DECISION: u32 = 3;
 const MASTER_ABSENCE: Millis = 30_000;
 const ALL_DISKS_BAD: Millis = 60_000;
 
-const MASTER_SEQUENCE: u64 = 1;
-
 /// A worker's container, as its master has seen it.
 struct Worker {
     attempt: Option<Attempt>,
@@ -49,7 +47,7 @@ pub struct Blame {
 impl Blame {
     /// It could not be launched, its attempt failed, or it died on a machine that stayed up.
     pub fn container_failed(&mut self, id: ContainerId) {
-        if id.sequence() == MASTER_SEQUENCE {
+        if id.is_master() {
             self.failed_masters.insert(id.attempt_id());
         } else if self.workers.get(&id).is_some_and(|worker| !worker.is_released) {
             self.failed_workers.insert(id);
@@ -96,8 +94,7 @@ impl Blame {
     }
 
     pub fn masters_launched(&mut self, launches: &[Assignment], now: Millis) {
-        let masters =
-            launches.iter().filter_map(|it| it.container).filter(|it| it.sequence() == MASTER_SEQUENCE);
+        let masters = launches.iter().filter_map(|it| it.container).filter(|it| it.is_master());
         masters.for_each(|master| self.master_detached(master.attempt_id(), now));
     }
 

@@ -3,6 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use clap::Subcommand;
+use ryarn_proto::time::now_millis;
 use ryarn_proto::{Application, ApplicationId, ApplicationState};
 use serde_json::{Value, json};
 
@@ -108,10 +109,10 @@ fn time_text(unix_millis: u64) -> String {
 
 fn elapsed_text(application: &Application) -> String {
     let end = match application.finished_at {
-        0 => SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
-        millis => Duration::from_millis(millis),
+        0 => now_millis(),
+        millis => millis,
     };
-    match end.saturating_sub(Duration::from_millis(application.submitted_at)) {
+    match Duration::from_millis(end.saturating_sub(application.submitted_at)) {
         short if short.as_secs() < 60 => format!("{:.2}s", short.as_secs_f64()),
         long => humantime::format_duration(Duration::from_secs(long.as_secs())).to_string(),
     }

@@ -5,13 +5,13 @@ use std::io;
 
 use chrono::{DateTime, Local, Utc};
 use nix::unistd::{AccessFlags, access};
+use ryarn_proto::time::unix_millis;
 use ryarn_storage::{Kind, Status};
 
 use super::item::Item;
 use super::mode::symbolic;
 use super::sizes::size_text;
 use super::{Arguments, Fault, Shell};
-use crate::vocabulary::millis;
 
 /// What Hadoop says of files that have no blocks.
 const LOCAL_BLOCK_SIZE: u64 = 32 << 20;
@@ -43,7 +43,7 @@ impl Listing<'_> {
             shell.out.line(format!("Found {} items", items.len()));
         }
         let rank = |item: &Item| match &item.found {
-            Some(status) if has("t") => millis(status.modified),
+            Some(status) if has("t") => unix_millis(status.modified),
             Some(status) => status.version.length,
             None => 0,
         };
@@ -106,7 +106,7 @@ impl Listing<'_> {
 }
 
 fn modified(status: &Status) -> DateTime<Utc> {
-    millis(status.modified).try_into().ok().and_then(DateTime::from_timestamp_millis).unwrap_or_default()
+    unix_millis(status.modified).try_into().ok().and_then(DateTime::from_timestamp_millis).unwrap_or_default()
 }
 
 pub fn stat(shell: &mut Shell, arguments: Arguments) -> Result<(), Fault> {
@@ -144,7 +144,7 @@ fn describe(status: &Status, format: &str) -> io::Result<String> {
             Some('r') => status.replication.to_string(),
             Some('u') => status.owner_and_group().0,
             Some('y') => modified(status).format("%Y-%m-%d %H:%M:%S").to_string(),
-            Some('Y') => millis(status.modified).to_string(),
+            Some('Y') => unix_millis(status.modified).to_string(),
             Some('x' | 'X') => return Err(io::Error::other("ryarn has no access times; use %y or %Y")),
             other => String::from_iter(other),
         };

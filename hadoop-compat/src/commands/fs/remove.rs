@@ -1,9 +1,9 @@
 //! The verbs that take names away: `rm`, `rmdir` and `mv`.
 
 use std::io::{self, ErrorKind};
-use std::time::SystemTime;
 
 use ryarn_client::note;
+use ryarn_proto::time::now_millis;
 use ryarn_storage::Location;
 
 use super::destination::Destination;
@@ -12,7 +12,6 @@ use super::shell::some_of;
 use super::sizes::Totals;
 use super::{Arguments, Fault, Shell};
 use crate::commands::log;
-use crate::vocabulary::millis;
 
 const TRASH_INTERVAL: &str = "fs.trash.interval";
 const SAFE_LIMIT: &str = "hadoop.shell.safely.delete.limit.num.files";
@@ -92,7 +91,7 @@ fn keep(location: &Location, trash: &Location) -> io::Result<Location> {
         trash.make_folders()?;
         trash.set_mode(0o700)?;
     }
-    let now = millis(SystemTime::now()).to_string();
+    let now = now_millis().to_string();
     let (mut kept, mut names) = (trash.join("Current"), location.path().iter().skip(1).peekable());
     while let Some(name) = names.next() {
         kept.make_folders()?;

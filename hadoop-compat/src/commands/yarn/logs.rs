@@ -24,7 +24,7 @@ struct Choice<'a> {
 impl Choice<'_> {
     fn includes(&self, container: ContainerId, name: &str) -> bool {
         let is_master = |attempts: &Vec<u32>| {
-            container.sequence() == 1 && (attempts.is_empty() || attempts.contains(&container.attempt))
+            container.is_master() && (attempts.is_empty() || attempts.contains(&container.attempt))
         };
         self.container.is_none_or(|wanted| wanted == container)
             && self.masters.as_ref().is_none_or(is_master)

@@ -1,11 +1,12 @@
 //! Submitting, killing and moving applications.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use ryarn_hadoop_wire::{
     ContainerPlan, Done, MoveRequest, NewApplication, Nothing, OfApplication, SubmissionContext,
     SubmitRequest,
 };
+use ryarn_proto::time::now_millis;
 use ryarn_proto::{Resources, Submission};
 
 use super::Client;
@@ -14,7 +15,6 @@ use crate::rpc::fault::{Fault, INVALID_SIZE, YARN};
 use crate::rpc::records::{ToHadoop, ToNative};
 use crate::rpc::survey::Room;
 use crate::rpc::{NODE_LABEL, launch};
-use crate::vocabulary::millis;
 
 /// The caller asks again, after a pause of its own, until the application has ended.
 const KILL_PATIENCE: Duration = Duration::from_secs(2);
@@ -71,7 +71,7 @@ impl Client<'_> {
                 return Err(Fault::new(YARN, "the submission gives no command for its master"));
             }
             submission.master_size = Some(master_size(&context, &room)?);
-            let submitted_at = Some(millis(SystemTime::now()));
+            let submitted_at = Some(now_millis());
             let plan = ContainerPlan {
                 launch: context.master,
                 site: self.site.clone(),

@@ -8,16 +8,13 @@ use ryarn_proto::{ApplicationId, ApplicationState, FinalStatus, Resources};
 use super::peers::FakeNode;
 use super::world::{EXPIRY, World, node, submission};
 use crate::cluster::Event;
-use crate::scheduler::MASTER_SEQUENCE;
 
 const NODES: [&str; 3] = ["a", "b", "c"];
 
 fn disturb(world: &mut World, random: &mut Rng) {
     let name = NODES[random.usize(..NODES.len())];
     let container = random.choice(world.running());
-    let master = random.choice(
-        world.running().into_iter().filter(|id| id.sequence() == MASTER_SEQUENCE).collect::<Vec<_>>(),
-    );
+    let master = random.choice(world.running().into_iter().filter(|id| id.is_master()).collect::<Vec<_>>());
     match (random.u32(..200), container, master) {
         (0, ..) => world.restart(),
         (1..=2, ..) => world.disconnect_node(name),
@@ -39,7 +36,7 @@ fn disturb(world: &mut World, random: &mut Rng) {
         }
         (15..=24, ..) if world.nodes[name].wire.is_none() => world.connect_node(name),
         (25..=29, ..) => world.tick(),
-        (30..=44, Some(container), _) if container.sequence() != MASTER_SEQUENCE => world.exit(container, 0),
+        (30..=44, Some(container), _) if !container.is_master() => world.exit(container, 0),
         (45..=64, ..) => drop(world.step_disk()),
         (65, ..) => world.node(name).set_trouble("full"),
         (66..=68, ..) => world.node(name).set_trouble(""),

@@ -11,7 +11,6 @@ use tonic::Status;
 use super::peers::{FakeMaster, FakeNode, Job, Wire};
 use crate::cluster::{Batch, Cluster, Effect, Event, Now, Settings, Snapshot};
 use crate::queues::Queues;
-use crate::scheduler::MASTER_SEQUENCE;
 
 pub const EXPIRY: u64 = 10_000;
 
@@ -208,13 +207,13 @@ impl World {
     }
 
     pub fn tasks_of(&self, id: ApplicationId) -> Vec<ContainerId> {
-        let is_task = |it: &ContainerId| it.sequence() != MASTER_SEQUENCE && !self.cleanups.contains(it);
+        let is_task = |it: &ContainerId| !it.is_master() && !self.cleanups.contains(it);
         self.running().into_iter().filter(|it| it.application_id() == id).filter(is_task).collect()
     }
 
     /// Lets all tasks and clean-up launches that now run succeed.
     pub fn finish_work(&mut self) {
-        for id in self.running().into_iter().filter(|id| id.sequence() != MASTER_SEQUENCE) {
+        for id in self.running().into_iter().filter(|id| !id.is_master()) {
             self.exit(id, 0);
         }
         self.run();
@@ -302,13 +301,13 @@ impl World {
                     busy = true;
                 }
             }
-            for master in self.running().into_iter().filter(|id| id.sequence() == MASTER_SEQUENCE) {
+            for master in self.running().into_iter().filter(|id| id.is_master()) {
                 busy |= self.step_master(master);
             }
             for attempt in self.outside.clone() {
                 let lives =
                     self.cluster.record(attempt.application_id()).is_some_and(|it| !it.outcome().is_final());
-                busy |= lives && self.step_master(attempt.container(0, MASTER_SEQUENCE));
+                busy |= lives && self.step_master(attempt.container(0, ContainerId::MASTER_SEQUENCE));
             }
             if !busy {
                 return;

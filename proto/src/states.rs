@@ -20,6 +20,13 @@ macro_rules! named {
 
 named!(ApplicationState: "APPLICATION_STATE_", FinalStatus: "FINAL_STATUS_", NodeState: "NODE_STATE_");
 
+impl ApplicationState {
+    /// Whether the application will never change again.
+    pub fn is_final(self) -> bool {
+        matches!(self, Self::Finished | Self::Failed | Self::Killed)
+    }
+}
+
 impl Application {
     /// The mean of its phases, from 0 to 1. As in Hadoop, any end counts as 1.
     pub fn progress(&self) -> f64 {
