@@ -81,20 +81,22 @@ impl Config {
     /// Reads a configuration file. Relative paths in it start from the file's folder.
     pub fn load(path: &Path) -> Result<Self, ConfigError> {
         let mut config: Self = ryarn_proto::config::load(path)?;
-        let Self { state_dir, ca_certificate, ca_key, root_key, .. } = &mut config;
-        for written in [state_dir, ca_certificate, ca_key, root_key] {
-            *written = path.parent().unwrap_or(path).join(&written);
+        let folder = path.parent().unwrap_or(path);
+        let required =
+            [&mut config.state_dir, &mut config.ca_certificate, &mut config.ca_key, &mut config.root_key];
+        let optional = [
+            &mut config.web_certificate,
+            &mut config.web_private_key,
+            &mut config.etcd_ca_certificate,
+            &mut config.etcd_certificate,
+            &mut config.etcd_private_key,
+        ];
+        for written in required.into_iter().chain(optional.into_iter().flatten()) {
+            *written = folder.join(&written);
         }
         let urls = [&mut config.collect_logs_to, &mut config.file_area].into_iter().flatten();
         for written in urls.filter(|it| !it.is_empty() && !it.contains(":/")) {
-            *written = path.with_file_name("").join(&written).to_string_lossy().into();
-        }
-        for written in config.web_certificate.iter_mut().chain(&mut config.web_private_key) {
-            *written = path.parent().unwrap_or(path).join(&written);
-        }
-        let Self { etcd_ca_certificate, etcd_certificate, etcd_private_key, .. } = &mut config;
-        for written in [etcd_ca_certificate, etcd_certificate, etcd_private_key].into_iter().flatten() {
-            *written = path.parent().unwrap_or(path).join(&written);
+            *written = folder.join(&written).to_string_lossy().into();
         }
         config.queue_file = Some(path.with_file_name("queues.toml"));
         Ok(config)
@@ -151,6 +153,18 @@ impl Config {
         format!("{}/", self.etcd_prefix.as_deref().unwrap_or("/ryarn").trim_end_matches('/'))
     }
 
+    /// The addresses that masters are given, if they are more than this ResourceManager's own.
+    pub(crate) fn all_addresses(&self) -> anyhow::Result<Option<&str>> {
+        let list = self.resourcemanagers.as_deref();
+        ensure!(
+            list.is_some() == self.etcd.is_some(),
+            "`etcd` and `resourcemanagers` go together: one lists etcd's URLs, and the other every ResourceManager, \
+         as in \"rm-1:8130,rm-2:8130\""
+        );
+        list.into_iter().try_for_each(|list| check_addresses("resourcemanagers", list))?;
+        Ok(list)
+    }
+
     /// Where Hadoop's clients are to look for the leader. Empty if their protocols are not answered.
     pub(crate) fn hadoop_addresses(&self) -> anyhow::Result<String> {
         if let Some(list) = &self.hadoop_addresses {
@@ -178,8 +192,13 @@ impl Config {
     }
 }
 
+/// Reads the file that a key names.
+pub(crate) fn read_file(key: &str, path: &Path) -> anyhow::Result<String> {
+    std::fs::read_to_string(path).with_context(|| format!("cannot read `{key}`, {}", path.display()))
+}
+
 /// Checks a key that lists daemons.
-pub(crate) fn check_addresses(key: &str, list: &str) -> anyhow::Result<()> {
+fn check_addresses(key: &str, list: &str) -> anyhow::Result<()> {
     let has_port = |it: &str| {
         it.rsplit_once(':').is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok())
     };

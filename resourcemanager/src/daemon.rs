@@ -1,17 +1,14 @@
 //! Starting and stopping the ResourceManager.
 
-use std::fs::{self, DirBuilder};
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow};
 use parking_lot::Mutex;
 use ryarn_proto::certificates::Authority;
 use ryarn_proto::channel;
-use ryarn_proto::folders::create_passage;
 use ryarn_proto::time::now_millis;
 use ryarn_proto::token::Key;
 use tokio::signal::unix::{SignalKind, signal};
@@ -20,12 +17,12 @@ use tokio::task::JoinSet;
 
 use crate::access::QueueFile;
 use crate::cluster::Snapshot;
-use crate::config::check_addresses;
+use crate::config::read_file;
 use crate::credentials::Credentials;
 use crate::driver::{self, Driver};
 use crate::election::Candidate;
 use crate::etcd::Etcd;
-use crate::file_area::make_private;
+use crate::file_area::{create_closed, make_private};
 use crate::role::Role;
 use crate::store::{self, Local, Store, Whereabouts, transfer};
 use crate::timelines::Timelines;
@@ -56,29 +53,6 @@ pub struct ResourceManager {
     tasks: JoinSet<anyhow::Result<()>>,
 }
 
-pub(crate) fn read(key: &str, path: &Path) -> anyhow::Result<String> {
-    fs::read_to_string(path).with_context(|| format!("cannot read `{key}`, {}", path.display()))
-}
-
-/// Makes a folder for this user alone. Those above it stay open, because a node's folder may lie there too.
-pub(crate) fn create_closed(folder: &Path) -> io::Result<()> {
-    let folder = std::path::absolute(folder)?;
-    create_passage(folder.parent().unwrap_or(&folder))?;
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)
-}
-
-/// The addresses that masters are given, if they are more than this ResourceManager's own.
-fn all_addresses(config: &Config) -> anyhow::Result<Option<&str>> {
-    let list = config.resourcemanagers.as_deref();
-    ensure!(
-        list.is_some() == config.etcd.is_some(),
-        "`etcd` and `resourcemanagers` go together: one lists etcd's URLs, and the other every ResourceManager, \
-         as in \"rm-1:8130,rm-2:8130\""
-    );
-    list.into_iter().try_for_each(|list| check_addresses("resourcemanagers", list))?;
-    Ok(list)
-}
-
 /// Opens sled, and durably begins a new epoch.
 fn open_local(config: &Config) -> anyhow::Result<(Arc<Mutex<Local>>, Snapshot)> {
     Whereabouts::of(config).allow_sled()?;
@@ -93,16 +67,16 @@ impl ResourceManager {
     pub fn start(config: &Config, lifespan: Lifespan) -> anyhow::Result<Self> {
         let (queue_file, queues) = QueueFile::open(config.queue_file.clone()).map_err(anyhow::Error::msg)?;
         let (settings, quota) = (config.settings(queues)?, config.upload_quota()?);
-        let root_key = Key::from_text(&read("root_key", &config.root_key)?).with_context(|| {
+        let root_key = Key::from_text(&read_file("root_key", &config.root_key)?).with_context(|| {
             format!("`root_key`, {}, is not a key that `ryarn init` wrote", config.root_key.display())
         })?;
-        let ca_certificate = read("ca_certificate", &config.ca_certificate)?;
-        let authority = Authority::from_pem(&read("ca_key", &config.ca_key)?)
+        let ca_certificate = read_file("ca_certificate", &config.ca_certificate)?;
+        let authority = Authority::from_pem(&read_file("ca_key", &config.ca_key)?)
             .with_context(|| format!("`ca_key`, {}, is not a key in PEM", config.ca_key.display()))?;
         let (certificate_lifetime, collection) = (config.certificate_lifetime()?, config.collection()?);
 
         let (all_addresses, file_area, etcd) =
-            (all_addresses(config)?, config.file_area()?, Etcd::open(config)?);
+            (config.all_addresses()?, config.file_area()?, Etcd::open(config)?);
         let hadoop_addresses = config.hadoop_addresses()?.into();
         let state = &config.state_dir;
         let unusable = || format!("cannot use `state_dir`, {}", state.display());

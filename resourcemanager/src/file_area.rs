@@ -1,9 +1,12 @@
-//! Where the ResourceManager keeps what is too large for its store. Each kind of file has a folder there.
+//! The ResourceManager's folders: `state_dir`, and the file area for what is too large for the store.
 
+use std::fs::DirBuilder;
 use std::io;
-use std::path::PathBuf;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
+use ryarn_proto::folders::create_passage;
 use ryarn_storage::{Location, Storage};
 
 use crate::Config;
@@ -38,4 +41,11 @@ impl Config {
 pub fn make_private(folder: &Location) -> io::Result<()> {
     folder.make_folders()?;
     folder.set_mode(0o700)
+}
+
+/// Makes a folder for this user alone. Those above it stay open, because a node's folder may lie there too.
+pub fn create_closed(folder: &Path) -> io::Result<()> {
+    let folder = std::path::absolute(folder)?;
+    create_passage(folder.parent().unwrap_or(&folder))?;
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)
 }

@@ -25,9 +25,11 @@ use crate::{Caller, Handle};
 const FULL_BYTES: u64 = 32 << 20;
 /// Above this in all, the files that were written longest ago go.
 const BUDGET_BYTES: u64 = 4 << 30;
-/// Pruning comes after this many bytes, a new file counting for a 32nd of them. So nothing wakes for it.
+/// Pruning comes after this many bytes, so no timer wakes for it.
 const PRUNE_AFTER_BYTES: u64 = 256 << 20;
-const NEW_FILE_BYTES: u64 = PRUNE_AFTER_BYTES / 32;
+/// It also comes after this many new files, or an eighth of those that it kept last if that is more, since it
+/// looks at every file.
+const PRUNE_AFTER_FILES: u64 = 32;
 /// What the last batches of ended applications may take while they wait for a slow store.
 const BACKLOG_BYTES: usize = 64 << 20;
 const MAX_TEXT_BYTES: usize = 512;
@@ -106,15 +108,16 @@ pub struct Timelines {
     /// Each timeline that is being read takes several times its file's size.
     readers: Semaphore,
     written_since_pruning: AtomicU64,
+    files_kept: AtomicU64,
 }
 
 fn unusable(cause: io::Error) -> Status {
     Status::internal(format!("the ResourceManager cannot use its folder of timelines: {cause}"))
 }
 
-/// Returns what that counts towards pruning. A local file is not synced: no job should wait for the disk
-/// behind a timeline.
-fn append(folder: &Location, id: ApplicationId, entry: &[u8]) -> io::Result<u64> {
+/// Returns what that counts towards pruning, a new file counting as `new_file_bytes`. A local file is not
+/// synced: no job should wait for the disk behind a timeline.
+fn append(folder: &Location, id: ApplicationId, entry: &[u8], new_file_bytes: u64) -> io::Result<u64> {
     let file = folder.join(id.to_string());
     let length = file.find()?.map(|status| status.version.length);
     if length >= Some(FULL_BYTES) {
@@ -136,7 +139,7 @@ fn append(folder: &Location, id: ApplicationId, entry: &[u8]) -> io::Result<u64>
         writer.write_all(&before).and_then(|()| writer.write_all(entry))?;
         writer.finish()?;
     }
-    Ok(entry.len() as u64 + if length.is_none() { NEW_FILE_BYTES } else { 0 })
+    Ok(entry.len() as u64 + if length.is_none() { new_file_bytes } else { 0 })
 }
 
 impl Timelines {
@@ -148,7 +151,12 @@ impl Timelines {
             readers: Semaphore::new(2),
             // An earlier daemon may have left some to prune.
             written_since_pruning: PRUNE_AFTER_BYTES.into(),
+            files_kept: 0.into(),
         }
+    }
+
+    fn new_file_bytes(&self) -> u64 {
+        PRUNE_AFTER_BYTES / PRUNE_AFTER_FILES.max(self.files_kept.load(Ordering::Relaxed) / 8)
     }
 
     fn lane(&self, id: ApplicationId) -> &Mutex<()> {
@@ -190,9 +198,13 @@ impl Handle {
 
     async fn write_spans(self, id: ApplicationId, entry: Vec<u8>) -> Result<(), Status> {
         let Some(folder) = self.timelines.folder.clone() else { return Ok(()) };
+        let new_file_bytes = self.timelines.new_file_bytes();
         let charge = {
             let (_turn, folder) = (self.timelines.lane(id).lock().await, folder.clone());
-            spawn_blocking(move || append(&folder, id, &entry)).await.map_err(stopped)?.map_err(unusable)?
+            spawn_blocking(move || append(&folder, id, &entry, new_file_bytes))
+                .await
+                .map_err(stopped)?
+                .map_err(unusable)?
         };
         let written = &self.timelines.written_since_pruning;
         if written.fetch_add(charge, Ordering::Relaxed) + charge >= PRUNE_AFTER_BYTES {
@@ -213,7 +225,7 @@ impl Handle {
         let known = self.search(&Caller::User(self.owner.to_string()), |entry| Some(entry.id)).await?;
         let remove = move || {
             files.sort_by_key(|file| std::cmp::Reverse(file.modified));
-            let mut kept_bytes = 0;
+            let (mut kept_files, mut kept_bytes) = (0, 0);
             for file in files {
                 let Ok(id) = file.location.name().to_string_lossy().parse::<ApplicationId>() else {
                     continue;
@@ -222,10 +234,14 @@ impl Handle {
                 kept_bytes += if is_known { file.version.length } else { 0 };
                 if !is_known || kept_bytes > BUDGET_BYTES {
                     let _ = file.location.remove();
+                } else {
+                    kept_files += 1;
                 }
             }
+            kept_files
         };
-        spawn_blocking(remove).await.map_err(stopped)
+        self.timelines.files_kept.store(spawn_blocking(remove).await.map_err(stopped)?, Ordering::Relaxed);
+        Ok(())
     }
 
     /// Reads an application's timeline, and has `present` turn it into an answer, off the runtime's threads.
@@ -292,7 +308,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let (folder, id) = (Location::local(folder.path().join("new")).unwrap(), ApplicationId::default());
         let half = vec![0; FULL_BYTES as usize / 2];
-        let charges = [(); 3].map(|()| append(&folder, id, &half).unwrap());
-        assert_eq!(charges, [FULL_BYTES / 2 + NEW_FILE_BYTES, FULL_BYTES / 2, 0]);
+        let charges = [(); 3].map(|()| append(&folder, id, &half, 7).unwrap());
+        assert_eq!(charges, [FULL_BYTES / 2 + 7, FULL_BYTES / 2, 0]);
     }
 }

@@ -3,7 +3,7 @@
 use ryarn_proto::Resources;
 
 use super::Cluster;
-use crate::scheduler::{Role, Status};
+use crate::scheduler::{Role, Stage};
 
 impl Cluster {
     /// Recomputes every total.
@@ -22,7 +22,7 @@ impl Cluster {
         for &id in self.live.keys() {
             let all = scheduler.containers().of(id).map(|(_, container)| container);
             let masters =
-                all.filter(|it| matches!(it.role, Role::Master { .. }) && it.status == Status::Running);
+                all.filter(|it| matches!(it.role, Role::Master { .. }) && it.stage == Stage::Running);
             assert!(masters.count() <= 1, "{id} has two masters");
         }
     }

@@ -8,7 +8,7 @@ use super::application::Phase;
 use super::mailbox::News;
 use super::timers::Timer;
 use super::validation::cut_diagnostics;
-use crate::scheduler::{Container, NodeId, Role, Status};
+use crate::scheduler::{Container, NodeId, Role, Stage};
 
 /// How long a master has to start a container that it was granted.
 const GRANT_MILLIS: u64 = 30_000;
@@ -80,7 +80,7 @@ impl Cluster {
 
     /// Takes back the grants that an application has left unused for too long.
     pub(super) fn expire_grants(&mut self, id: ApplicationId) {
-        let unused = self.scheduler.containers().of(id).filter(|(_, it)| it.status == Status::Granted);
+        let unused = self.scheduler.containers().of(id).filter(|(_, it)| it.stage == Stage::Granted);
         let millis_left = |booked_at: u64| (booked_at + GRANT_MILLIS).saturating_sub(self.scheduler.now);
         let mut unused: Vec<_> =
             unused.map(|(id, container)| (millis_left(container.booked_at), id)).collect();

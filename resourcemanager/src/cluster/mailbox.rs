@@ -1,6 +1,6 @@
 //! What a master has yet to be told, and what it was told and has not acknowledged.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 
 use ryarn_proto::{Completion, Grant, Preemption, Registered, ToMaster};
 
@@ -34,7 +34,7 @@ pub struct Mailbox {
     stream: Stream,
     sequence: u64,
     greeting: Option<Registered>,
-    unsent: Vec<News>,
+    unsent: VecDeque<News>,
     /// With the sequence numbers of the messages that carried them.
     sent_grants: VecDeque<(u64, AskKey, NodeId)>,
     sent_news: VecDeque<(u64, News)>,
@@ -86,7 +86,7 @@ impl Mailbox {
     }
 
     pub fn post(&mut self, news: News) {
-        self.unsent.push(news);
+        self.unsent.push_back(news);
     }
 
     pub fn set_surplus(&mut self, surplus: u32) {
@@ -112,14 +112,10 @@ impl Mailbox {
         sequence <= self.sequence
     }
 
-    /// The nodes of the grants that the master's latest asks cannot have taken into account.
-    pub fn unseen_grants(&self) -> BTreeMap<AskKey, Vec<NodeId>> {
+    /// The ask and the node of each grant that the master's latest asks cannot have taken into account.
+    pub fn unseen_grants(&self) -> impl Iterator<Item = (AskKey, NodeId)> {
         let sent = self.sent_grants.iter().map(|&(_, key, node)| (key, node));
-        let mut unseen = BTreeMap::<_, Vec<_>>::new();
-        for (key, node) in sent.chain(self.unsent_grants().map(|(grant, node)| (key_of(grant), node))) {
-            unseen.entry(key).or_default().push(node);
-        }
-        unseen
+        sent.chain(self.unsent_grants().map(|(grant, node)| (key_of(grant), node)))
     }
 
     fn unsent_grants(&self) -> impl Iterator<Item = (&Grant, NodeId)> {

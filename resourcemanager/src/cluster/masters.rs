@@ -1,7 +1,5 @@
 //! Masters: their streams, their requests, and their replacement when they fail.
 
-use std::collections::BTreeMap;
-
 use ryarn_proto::exit_status::{ABORTED, KILLED_BY_RESOURCEMANAGER};
 use ryarn_proto::{
     ApplicationId, ApplicationState, Ask, AttemptId, ContainerId, FinalStatus, FromMaster, MasterRun,
@@ -14,7 +12,7 @@ use super::application::{Application, Phase};
 use super::mailbox::{Mailbox, News, Stream};
 use super::timers::Timer;
 use super::validation::{check_ask, cut_report, cut_trouble, ensure};
-use crate::scheduler::{self, AskKey, NodeId, Role};
+use crate::scheduler::{NodeId, Role, Stage};
 
 /// How long a launched master has to attach. Its files may be large.
 const FIRST_ATTACH_MILLIS: u64 = 120_000;
@@ -117,7 +115,7 @@ impl Cluster {
         for (id, container) in self.scheduler.containers_of(id).filter(|(_, it)| it.role == Role::Task) {
             if id.attempt_id() == attempt {
                 greeting.containers.push(id);
-            } else if application.keeps_containers() && container.status == scheduler::Status::Running {
+            } else if application.keeps_containers() && container.stage == Stage::Running {
                 greeting.containers.push(id);
                 greeting.kept.push(self.grant(id));
             }
@@ -136,8 +134,7 @@ impl Cluster {
             "is beyond the last message of this stream".into()
         })?;
         if !message.asks.is_empty() {
-            let unseen = mailbox.unseen_grants();
-            self.take_asks(id, message.asks, &unseen)?;
+            self.take_asks(id, message.asks)?;
         }
         for container in message.releases.into_iter().filter(|container| container.application_id() == id) {
             let is_task =
@@ -158,12 +155,7 @@ impl Cluster {
         Ok(())
     }
 
-    fn take_asks(
-        &mut self,
-        id: ApplicationId,
-        mut asks: Vec<Ask>,
-        unseen: &BTreeMap<AskKey, Vec<NodeId>>,
-    ) -> Result<(), Status> {
+    fn take_asks(&mut self, id: ApplicationId, mut asks: Vec<Ask>) -> Result<(), Status> {
         let limits = || {
             format!(
                 "may hold {MAX_ASKS} open asks, with {MAX_PLACES} names in all and {MAX_SHAPES} distinct sizes \
@@ -175,17 +167,16 @@ impl Cluster {
         asks.sort_by_key(|ask| (ask.priority, ask.request_id));
         asks.dedup_by_key(|ask| (ask.priority, ask.request_id));
         ensure(asks.iter().filter(|ask| ask.count > 0).count() <= 2 * MAX_ASKS, "asks", limits)?;
-        for ask in asks {
-            let (key, mut demand) = check_ask(ask)?;
-            for &node in unseen.get(&key).into_iter().flatten() {
-                demand.deduct(&self.scheduler.nodes, node);
+        let mut demands = asks.into_iter().map(check_ask).collect::<Result<Vec<_>, _>>()?;
+        for (key, node) in self.live[&id].mailbox.iter().flat_map(Mailbox::unseen_grants) {
+            if let Ok(position) = demands.binary_search_by_key(&key, |&(key, _)| key) {
+                demands[position].1.deduct(&self.scheduler.nodes, node);
             }
-            self.scheduler.ask(id, key, demand);
         }
+        demands.into_iter().for_each(|(key, demand)| self.scheduler.ask(id, key, demand));
         let tenant = self.scheduler.tenant(id);
-        let has_few_shapes = || tenant.asks.len() <= MAX_SHAPES || tenant.shapes() <= MAX_SHAPES;
         ensure(
-            tenant.asks.len() <= MAX_ASKS && tenant.places <= MAX_PLACES && has_few_shapes(),
+            tenant.asks.len() <= MAX_ASKS && tenant.places <= MAX_PLACES && tenant.shapes() <= MAX_SHAPES,
             "asks",
             limits,
         )
@@ -243,7 +234,7 @@ impl Cluster {
         let (attempt, keeps) = (application.attempt(), application.keeps_containers());
         self.scheduler.begin_attempt(attempt);
         let ending = (self.scheduler.containers_of(id))
-            .filter(|(_, it)| !(keeps && it.role == Role::Task && it.status == scheduler::Status::Running));
+            .filter(|(_, it)| !(keeps && it.role == Role::Task && it.stage == Stage::Running));
         for container in ending.map(|(container, _)| container).collect::<Vec<_>>() {
             self.stop(container, KILLED_BY_RESOURCEMANAGER, "its attempt is over");
         }

@@ -13,7 +13,7 @@ use super::mailbox::News;
 use super::timers::Timer;
 use super::validation::check_registration;
 use super::{Cluster, Effect, Holder, NodeRecord};
-use crate::scheduler::{Container, NodeId, Offer, Role, Status};
+use crate::scheduler::{Container, NodeId, Offer, Role, Stage};
 
 const HEARTBEATS_PER_EXPIRY: u64 = 5;
 
@@ -212,17 +212,17 @@ impl Cluster {
     /// that the node does not report can never start, so its room is free.
     fn reconcile(&mut self, node: NodeId, id: ContainerId, reported: bool) {
         let Some(container) = self.scheduler.containers().get(&id) else { return };
-        let (exit_status, why) = match (&container.status, reported) {
-            (Status::Stopping(stop), true) => {
+        let (exit_status, why) = match (&container.stage, reported) {
+            (Stage::Stopping(stop), true) => {
                 let stop = (**stop).clone();
                 return self.tell_node(node, |message| message.stops.push(stop));
             }
             (_, true) => return,
-            (Status::Stopping(stop), false) => (stop.exit_status, stop.diagnostics.as_str()),
-            (Status::Running, false) => {
+            (Stage::Stopping(stop), false) => (stop.exit_status, stop.diagnostics.as_str()),
+            (Stage::Running, false) => {
                 (KILLED_BY_RESOURCEMANAGER, "its node did not have it after reconnecting")
             }
-            (Status::Granted, false) => {
+            (Stage::Granted, false) => {
                 (KILLED_BY_RESOURCEMANAGER, "its node reconnected before it was started")
             }
         };

@@ -32,7 +32,7 @@ use self::messages::{
 };
 pub use self::office::Office;
 use crate::Config;
-use crate::daemon::read;
+use crate::config::read_file;
 use crate::store::{Records, STARTS};
 
 const STATE: &str = "state/";
@@ -134,7 +134,7 @@ pub struct Etcd {
 }
 
 fn tls(config: &Config) -> anyhow::Result<Option<ClientTlsConfig>> {
-    let read = |key, path: &Option<PathBuf>| path.as_deref().map(|path| read(key, path)).transpose();
+    let read = |key, path: &Option<PathBuf>| path.as_deref().map(|path| read_file(key, path)).transpose();
     let Some(authority) = read("etcd_ca_certificate", &config.etcd_ca_certificate)? else { return Ok(None) };
     let tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(authority)).timeout(ANSWER_TIMEOUT);
     let certificate = read("etcd_certificate", &config.etcd_certificate)?;

@@ -33,6 +33,7 @@ struct WrittenQueue {
     maximum: Option<Spanned<Value>>,
     user_limit: Option<Spanned<Value>>,
     order: Option<Order>,
+    max_priority: Option<i32>,
     submit: Option<Vec<Spanned<String>>>,
     admin: Option<Vec<Spanned<String>>>,
     default_for: Option<Vec<Spanned<String>>>,
@@ -114,6 +115,7 @@ impl WrittenQueue {
             queue.user_limit = part(written, "user_limit")?;
         }
         queue.order = self.order.unwrap_or(parent.order);
+        queue.max_priority = self.max_priority.unwrap_or(parent.max_priority);
         if let Some(written) = &self.submit {
             queue.submit = people(written)?;
         }

@@ -107,6 +107,8 @@ pub struct QueueSpec {
     pub user_limit: Part,
     /// Among its applications.
     pub order: Order,
+    /// A higher priority counts as this.
+    pub max_priority: i32,
     submit: People,
     /// Those that it names itself.
     admin: People,
@@ -124,6 +126,7 @@ impl QueueSpec {
             maximum: Part::WHOLE,
             user_limit: Part::WHOLE,
             order: Order::Fair,
+            max_priority: i32::MAX,
             submit: People(Arc::from(["*".to_owned()])),
             admin: People::default(),
             default_for: People::default(),
@@ -182,8 +185,15 @@ impl Queues {
         match self.all.iter().rposition(|queue| !queue.is_leaf && queue.encloses(name)) {
             None => QueueSpec::named(name),
             Some(parent) => {
-                let QueueSpec { maximum, user_limit, order, .. } = self.all[parent];
-                QueueSpec { parent: Some(parent), maximum, user_limit, order, ..QueueSpec::named(name) }
+                let QueueSpec { maximum, user_limit, order, max_priority, .. } = self.all[parent];
+                QueueSpec {
+                    parent: Some(parent),
+                    maximum,
+                    user_limit,
+                    order,
+                    max_priority,
+                    ..QueueSpec::named(name)
+                }
             }
         }
     }

@@ -2,9 +2,10 @@
 
 use ryarn_proto::Resources;
 
-use super::amounts::{Masters, plus, times};
+use super::amounts::{plus, times};
 use super::claims::Ground;
-use super::{Container, Role, Scheduler};
+use super::masters::Masters;
+use super::{Container, Role, Scheduler, Set};
 
 fn total<'a>(containers: impl Iterator<Item = &'a Container>) -> Resources {
     containers.fold(Resources::default(), |sum, container| plus(sum, &container.size))
@@ -65,6 +66,7 @@ impl Scheduler {
             assert_eq!((tenant.containers as usize, &tenant.allocated), (all().count(), &total(all())));
             assert_eq!(tenant.held, total(all().filter(|container| container.role == Role::Task)));
             assert_eq!(tenant.places, tenant.asks.values().map(|ask| ask.demand.places()).sum::<usize>());
+            assert_eq!(tenant.shapes(), Set::from_iter(tenant.asks.values().map(|ask| ask.shape)).len());
             assert_eq!(tenant.place.is_some(), !tenant.asks.is_empty() && !tenant.is_full());
             if let Some((line, rank)) = tenant.place {
                 assert!(
@@ -82,6 +84,10 @@ impl Scheduler {
             let all: Vec<_> =
                 tenants().flat_map(|(&id, _)| self.containers.of(id)).map(|(_, it)| it).collect();
             assert_eq!((account.used.clone(), account.leaving.clone(), account.masters.clone()), sums(&all));
+            assert_eq!(
+                account.bars as usize,
+                self.bars.values().filter(|bar| bar.accounts.contains(&id)).count()
+            );
             let claimed = |counts: fn(Ground) -> bool| {
                 let claims =
                     tenants().flat_map(|(_, tenant)| &tenant.claims).map(|claim| &self.claims[claim]);

@@ -150,10 +150,12 @@ impl Scheduler {
         nodes.into_iter().flat_map(|node| std::iter::repeat_n(node, ripe(node))).collect()
     }
 
+    /// Grants what has become ripe, the oldest claim first.
     pub(super) fn serve_claims(&mut self, pass: &mut Pass) {
         if self.claims.is_empty() {
             return self.ripe_claims.clear();
         }
+        // A claim is due on each node that has gained room, or with `None` on all of its nodes.
         let holds = self.nodes.rooms.fresh().iter().flat_map(|&node| {
             let books = &self.nodes[node];
             books.holds.iter().map(move |hold| (hold.claim, Some(node)))
@@ -184,7 +186,7 @@ impl Scheduler {
         self.tree.limiting(account, &chooser.search.shape, chooser.ask.demand.batch(), true).is_some()
     }
 
-    /// These two return whether a limit is in the way.
+    /// Returns whether a limit is in the way.
     fn serve_gang_claim(&mut self, id: ClaimId, pass: &mut Pass) -> bool {
         let claim = &self.claims[&id];
         let is_at_limit = self.is_at_limit(claim);
@@ -194,6 +196,7 @@ impl Scheduler {
         is_at_limit
     }
 
+    /// Grants the ripe slots on these nodes. Returns whether a limit is in the way.
     fn serve_slots(&mut self, id: ClaimId, nodes: Vec<NodeId>, pass: &mut Pass) -> bool {
         for node in nodes {
             while let Some(claim) = self.claims.get(&id).filter(|_| self.nodes[node].ripe_holds(id) > 0) {

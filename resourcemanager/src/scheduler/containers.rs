@@ -9,10 +9,14 @@ use super::{Map, NodeId};
 /// What a container is for.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Role {
+    /// An application's master.
     Master {
+        /// The largest container that it will ask for, which must always fit beside the masters.
         largest: Box<Resources>,
     },
+    /// Runs after an application that did not succeed.
     Cleanup,
+    /// Whatever a master asks for.
     Task,
     /// Found on a node after everyone was told that it is gone. It takes room until it has stopped.
     Orphan,
@@ -20,7 +24,7 @@ pub enum Role {
 
 /// How far a container has come.
 #[derive(Debug, PartialEq)]
-pub enum Status {
+pub enum Stage {
     /// Its master has yet to start it.
     Granted,
     Running,
@@ -33,7 +37,7 @@ pub struct Container {
     pub node: NodeId,
     pub size: Resources,
     pub role: Role,
-    pub status: Status,
+    pub stage: Stage,
     pub origin: Origin,
     /// When it came on the books.
     pub booked_at: u64,
@@ -43,11 +47,11 @@ pub struct Container {
 
 impl Container {
     pub fn running(node: NodeId, size: Resources, role: Role, origin: Origin) -> Self {
-        Self { node, size, role, status: Status::Running, origin, booked_at: 0, is_doomed: false }
+        Self { node, size, role, stage: Stage::Running, origin, booked_at: 0, is_doomed: false }
     }
 
     pub fn is_stopping(&self) -> bool {
-        matches!(self.status, Status::Stopping(_))
+        matches!(self.stage, Stage::Stopping(_))
     }
 
     /// Whether its room is about to be free.

@@ -132,7 +132,8 @@ impl Chooser<'_> {
         self.search.fits(self.nodes, node) && (!self.ask.demand.is_choosy() || self.allowance(node) > 0)
     }
 
-    /// If there is none, the index of room must be up to date.
+    /// The only nodes that may have room, if they are known to be few. Without such a list, the index of room
+    /// must be up to date before [`Chooser::choose`].
     pub fn shortlist(&self) -> Option<&[NodeId]> {
         let was_stuck = self.ask.stuck_in + 1 == self.round;
         self.search.shortlist(self.nodes).or_else(|| was_stuck.then(|| self.nodes.rooms.fresh()))

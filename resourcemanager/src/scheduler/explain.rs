@@ -157,6 +157,8 @@ impl Scheduler {
         let (books, limit) = (&self.tree.accounts[account], self.limit_text(account, &terms.user));
         Some(if !books.admits(shape, false) {
             format!("masters hold ({}) of {limit}, and the rest is left for their tasks", books.masters.held)
+        } else if !is_claimant && books.is_barred_to(shape) {
+            format!("the room under {limit} is kept for a waiting request")
         } else if is_claimant || books.claimed.memory_mib == 0 {
             format!("({}) is in use of {limit}", books.used)
         } else {
@@ -166,7 +168,9 @@ impl Scheduler {
 
     fn why_no_room(&self, chooser: &Chooser) -> String {
         let (demand, shape) = (&chooser.ask.demand, &chooser.search.shape);
-        let (mut usable, mut fitting, mut causes) = (0, 0, BTreeMap::<(u8, &str), u64>::new());
+        let (mut usable, mut fitting) = (0, 0);
+        // How many nodes lack each resource, and how many have each other obstacle.
+        let (mut shortages, mut obstacles) = (BTreeMap::<&str, u64>::new(), BTreeMap::<&str, u64>::new());
         for node in self.nodes.ids().filter(|&node| chooser.welcomes(node)) {
             let books = &self.nodes[node];
             if !books.offer.capacity.covers(&demand.size) {
@@ -174,27 +178,27 @@ impl Scheduler {
             }
             usable += 1;
             let unused = minus(books.offer.capacity.clone(), &books.allocated);
-            let mut note = |cause| *causes.entry(cause).or_default() += 1;
+            let mut note = |cause| *obstacles.entry(cause).or_default() += 1;
             if chooser.allowance(node) == 0 {
-                note((1, "it has as many as it allows itself"));
+                note("it has as many as it allows itself");
             } else if !unused.covers(&demand.size) {
                 let lacks = quantities(&demand.size, &unused).map(|(_, wanted, free)| free < wanted);
                 let names = quantities(&demand.size, &demand.size).map(|(name, ..)| name);
-                names.zip(lacks).filter(|&(_, lacks)| lacks).for_each(|(name, _)| note((0, name)));
+                names
+                    .zip(lacks)
+                    .filter(|&(_, lacks)| lacks)
+                    .for_each(|(name, _)| *shortages.entry(name).or_default() += 1);
             } else if !books.free().covers(&demand.size) || books.is_barred_to(&shape.role) {
-                note((1, "the free room is kept for a waiting request"));
+                note("the free room is kept for a waiting request");
             } else if !chooser.search.fits(&self.nodes, node) {
-                note((1, "masters hold all that they may"));
+                note("masters hold all that they may");
             } else {
                 fitting += copies(&shape.size, &books.free()).min(chooser.allowance(node));
             }
         }
-        let mut parts: Vec<String> = (causes.into_iter())
-            .map(|((kind, cause), count)| match kind {
-                0 => format!("{cause} short on {count}"),
-                _ => format!("{cause} on {count}"),
-            })
-            .collect();
+        let shortages = shortages.iter().map(|(name, count)| format!("{name} short on {count}"));
+        let obstacles = obstacles.iter().map(|(obstacle, count)| format!("{obstacle} on {count}"));
+        let mut parts = Vec::from_iter(shortages.chain(obstacles));
         if demand.is_gang {
             parts.insert(0, format!("there is room for {fitting}"));
         }

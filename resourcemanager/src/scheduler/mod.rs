@@ -1,7 +1,22 @@
 //! Keeps the books of room and demand, and decides who gets what where. It knows nothing of peers or storage.
 //!
 //! `rounds` grants free room, and is all that runs for each grant. A few times a second, `review` looks for
-//! those whom the rounds fail, and gives them `claims` on room that is still taken.
+//! those whom the rounds fail, and gives them `claims` on room that is still taken. The words used throughout:
+//!
+//! | Word | Meaning |
+//! |---|---|
+//! | tenant | An application, as the scheduler sees it |
+//! | ask | A count of containers of one size that a tenant still wants |
+//! | launch | A master or a clean-up, which the ResourceManager asks for itself. All else is a task |
+//! | shape | What decides whether a container fits on a node: size, role, platform and labels |
+//! | account | What a queue holds, or one user in it, with the limit on that |
+//! | line, rank | The tenants of an account whose next asks have one shape, and their order |
+//! | round, pass | One sweep over the free room, and the rounds until nothing changes |
+//! | claim | Room promised to an ask before it is free. It has a *slot* for each container, which its node knows as a *hold*, and which is *ripe* once the room is there |
+//! | victim | A container that a claim will preempt. It is *doomed* until then, and *leaving* if doomed or stopping |
+//! | bar | Keeps new masters away while a starving ask waits for the old ones to end |
+//! | jam | Masters that all wait for room which only each other's end could free |
+//! | surplus | Containers that a tenant is asked to give back, with no preemption |
 
 mod amounts;
 mod audit;
@@ -10,6 +25,7 @@ mod claims;
 mod containers;
 mod demand;
 mod explain;
+mod masters;
 mod nodes;
 mod places;
 mod plans;
@@ -31,7 +47,7 @@ use ryarn_proto::{ApplicationId, ContainerId, Origin, Resources, Stop};
 use crate::queues::Queues;
 use bars::Bar;
 use claims::{Claim, ClaimId};
-pub use containers::{Container, Containers, Role, Status};
+pub use containers::{Container, Containers, Role, Stage};
 pub use demand::{AskKey, Demand};
 pub use nodes::{Needs, NodeId, Nodes, Offer};
 pub use places::Places;
@@ -40,12 +56,14 @@ use tenants::Tenant;
 pub use tenants::Terms;
 use tree::Tree;
 
-/// With a fixed seed, so that the same events give the same effects.
+/// A hash map with a fixed seed, so that the same events give the same effects.
 pub type Map<Key, Value> = std::collections::HashMap<Key, Value, foldhash::fast::FixedState>;
+/// The same for a set.
 pub type Set<Key> = std::collections::HashSet<Key, foldhash::fast::FixedState>;
 
 /// The books, and the policy that fills them.
 pub struct Scheduler {
+    /// Its owner adds, describes, opens and closes them.
     pub nodes: Nodes,
     /// In milliseconds. Its owner keeps it up to date.
     pub now: u64,
@@ -58,7 +76,7 @@ pub struct Scheduler {
     claims: BTreeMap<ClaimId, Claim>,
     last_claim: ClaimId,
     bars: BTreeMap<ApplicationId, Bar>,
-    /// Claims that have room, and wait for a limit or for the rest of their gang.
+    /// Claims that have their room, and are tried in every round because a limit is in their way.
     ripe_claims: Vec<ClaimId>,
     round: u64,
     /// Counts the reviews, so that each starts somewhere else.
@@ -68,6 +86,7 @@ pub struct Scheduler {
 }
 
 impl Scheduler {
+    /// With no node and no application. The `epoch` goes into the ids of its containers.
     pub fn new(epoch: u64, queues: Queues) -> Self {
         Self {
             nodes: Nodes::default(),
@@ -88,6 +107,7 @@ impl Scheduler {
         }
     }
 
+    /// The queues in force.
     pub fn queues(&self) -> &Queues {
         &self.queues
     }
@@ -97,10 +117,12 @@ impl Scheduler {
         (&self.nodes.allocated, self.nodes.total())
     }
 
+    /// Whether any application has an ask in line.
     pub fn is_anyone_waiting(&self) -> bool {
         self.tree.queues[tree::ROOT].waiting > 0
     }
 
+    /// All that takes room.
     pub fn containers(&self) -> &Containers {
         &self.containers
     }
@@ -160,8 +182,8 @@ impl Scheduler {
         size: Resources,
         node: NodeId,
     ) -> ContainerId {
-        let container =
-            self.tenants.get_mut(&id).expect("the application was added").next_id(self.epoch, &role);
+        let epoch = self.epoch;
+        let container = self.tenant_mut(id).next_id(epoch, &role);
         self.book(container, Container::running(node, size, role, Origin::default()));
         container
     }
@@ -169,8 +191,8 @@ impl Scheduler {
     /// Notes that a container has started, and returns false if it was not granted on that node.
     pub fn note_start(&mut self, id: ContainerId, node: NodeId) -> bool {
         let Some(container) = self.containers.get_mut(&id).filter(|it| it.node == node) else { return false };
-        if container.status == Status::Granted {
-            container.status = Status::Running;
+        if container.stage == Stage::Granted {
+            container.stage = Stage::Running;
         }
         true
     }
@@ -178,7 +200,7 @@ impl Scheduler {
     /// Notes that a container is told to stop, and returns its node unless it was told before.
     pub fn note_stop(&mut self, id: ContainerId, stop: &Stop) -> Option<NodeId> {
         let node = self.containers.get(&id).filter(|container| !container.is_stopping())?.node;
-        self.change_fate(id, |container| container.status = Status::Stopping(Box::new(stop.clone())));
+        self.change_fate(id, |container| container.stage = Stage::Stopping(Box::new(stop.clone())));
         Some(node)
     }
 
@@ -198,15 +220,5 @@ impl Scheduler {
         {
             self.tree.charge(tenant.account, |account| adjust(&mut account.leaving));
         }
-    }
-}
-
-impl Tenant {
-    fn next_id(&mut self, epoch: u64, role: &Role) -> ContainerId {
-        if matches!(role, Role::Master { .. }) {
-            return self.attempt.container(epoch, ContainerId::MASTER_SEQUENCE);
-        }
-        self.last_sequence += 1;
-        self.attempt.container(epoch, self.last_sequence)
     }
 }

@@ -5,8 +5,9 @@ use std::ops::Index;
 
 use ryarn_proto::{ApplicationId, ContainerId, Platform, Resources};
 
-use super::amounts::{Masters, minus};
+use super::amounts::minus;
 use super::claims::ClaimId;
+use super::masters::Masters;
 use super::places::Place;
 use super::room::{Room, RoomIndex};
 use super::{Container, Map, Role};
@@ -61,7 +62,7 @@ impl Offer {
 pub struct Hold {
     pub claim: ClaimId,
     pub size: Resources,
-    /// Then no other master comes first, beside which that one might not be admitted.
+    /// If so, other masters are kept off the node: one that came first could leave this one no place.
     pub is_for_master: bool,
 }
 

@@ -4,9 +4,10 @@
 
 use ryarn_proto::{ApplicationId, ContainerId, Resources};
 
-use super::amounts::{Masters, copies, dominant_share, minus, plus, quantities, times};
+use super::amounts::{copies, dominant_share, minus, plus, quantities, times};
 use super::claims::{Claim, Ground};
 use super::demand::AskKey;
+use super::masters::Masters;
 use super::tree::AccountId;
 use super::victims::Suspects;
 use super::{Map, NodeId, Role, Scheduler};
@@ -28,6 +29,7 @@ pub struct Goal {
     pub outlasts_masters: bool,
 }
 
+/// Where a goal could be met, and at whose cost.
 pub struct Plan {
     pub goal: Goal,
     pub slots: Vec<NodeId>,
@@ -150,6 +152,7 @@ impl Scheduler {
                 .collect()
         };
         plan.effort += looked_at + u64::from(self.nodes.len()) / 64;
+        // The largest part of the container that is not free on the node yet, in 65,536ths.
         let lack = |node: &NodeId| {
             let free = self.nodes[*node].free();
             quantities(&plan.size, &free)
@@ -178,28 +181,42 @@ impl Scheduler {
     }
 
     /// What will be taken under a limit whatever the plan does.
-    fn staying_under(&self, account: AccountId, ground: Ground) -> Resources {
-        let account = &self.tree.accounts[account];
-        match ground {
+    fn staying_under(&self, account: AccountId, goal: &Goal) -> Resources {
+        let (account, tenant) = (&self.tree.accounts[account], &self.tenants[&goal.application]);
+        match goal.ground {
+            Ground::PassedOver if goal.outlasts_masters => {
+                let own_master = minus(tenant.allocated.clone(), &tenant.held);
+                plus(own_master, &account.claimed)
+            }
             Ground::Guarantee => minus(plus(account.used.clone(), &account.owed), &account.leaving),
             Ground::PassedOver => plus(account.masters.held.clone(), &account.claimed),
             Ground::Jam => minus(account.masters.held.clone(), &account.leaving),
         }
     }
 
+    /// The claimant's accounts whose limit allows the plan only once other masters have ended.
+    pub(super) fn limits_taken_by_masters(&self, plan: &Plan) -> Vec<AccountId> {
+        let beside_masters = Goal { outlasts_masters: false, ..plan.goal };
+        let is_taken = |&id: &AccountId| {
+            self.tree.accounts[id].allows(&plan.size, || self.staying_under(id, &beside_masters))
+                < plan.goal.count
+        };
+        self.tree.path(self.tenants[&plan.goal.application].account).filter(is_taken).collect()
+    }
+
     /// Preempts under the claimant's limits until they allow the goal, and lowers the goal to what they do.
     fn clear_limits(&mut self, plan: &mut Plan, suspects: &mut Suspects) {
-        let Goal { application, key, ground, .. } = plan.goal;
+        let goal @ Goal { application, key, ground, .. } = plan.goal;
         let from = self.tenants[&application].account;
         for account in self.tree.path(from).collect::<Vec<_>>() {
-            if !self.tree.accounts[account]
-                .admits(&self.chooser(application, key).search.shape, self.tree.has_no_master(from))
-            {
+            let (books, shape) = (&self.tree.accounts[account], &self.chooser(application, key).search.shape);
+            let is_barred = books.is_barred_to(shape) && ground != Ground::Guarantee;
+            if is_barred || !books.admits(shape, self.tree.has_no_master(from)) {
                 plan.goal.count = 0;
             }
             let size = plan.size.clone();
             let allowed =
-                |it: &Self| it.tree.accounts[account].allows(&size, || it.staying_under(account, ground));
+                |it: &Self| it.tree.accounts[account].allows(&size, || it.staying_under(account, &goal));
             let (mut position, mut doomed) = (0, Vec::new());
             while allowed(self) < plan.goal.count
                 && let Some(id) = suspects.nth(position, self)

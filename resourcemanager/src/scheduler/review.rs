@@ -45,7 +45,7 @@ impl Scheduler {
         if let Some(warning_millis) = self.queues.warning_millis {
             self.claim_guarantees(warning_millis, &mut verdict);
         }
-        self.lift_bars();
+        self.lift_spent_bars();
         self.claim_for_the_starving(&mut verdict);
         self.pronounce(&mut verdict);
         verdict
@@ -148,6 +148,7 @@ impl Scheduler {
     fn waiting_leaves(&self) -> Vec<QueueId> {
         let all = self.tree.queues.iter().enumerate();
         let mut leaves: Vec<_> = all.filter(|(_, queue)| !queue.lines.is_empty()).map(|(id, _)| id).collect();
+        // A large prime, so that successive reviews start far apart.
         let start = self.reviews.wrapping_mul(7919) % leaves.len().max(1);
         leaves.rotate_left(start);
         leaves
@@ -165,7 +166,8 @@ impl Scheduler {
                     self.tree.queues[leaf].lines.keys().map(like).fold(dominant_share(used, total), f64::min);
                 least < self.tree.guarantee(queue)
             });
-            // In a busy cluster most shortfalls are made up at once, by containers that end.
+            // In a busy cluster most shortfalls are made up at once, by containers that end. So one counts only
+            // when two reviews in a row have seen it.
             if !(std::mem::replace(&mut self.tree.queues[leaf].was_short, is_short) && is_short) {
                 continue;
             }
@@ -259,14 +261,16 @@ impl Scheduler {
             if self.adopt(plan, self.now, verdict) {
                 return;
             }
+            // The end of tasks would not do. Perhaps the end of masters would.
             if self.tenants[&id].launch.is_none() && !self.bars.contains_key(&id) {
                 let goal = Goal { count: batch, outlasts_masters: true, ..goal };
                 let plan = self.plan(goal, &[], &mut Suspects::default());
                 verdict.effort += plan.effort;
-                self.bar_masters(id, plan.slots);
+                self.bar_masters(plan);
             }
         }
         if is_idle {
+            // A probe, which is never adopted: would it fit if every task ended?
             let goal = Goal { written_off_before: 0, ..self.goal(id, key, Ground::Jam, batch) };
             let probe = self.plan(goal, &[], &mut Suspects::default());
             verdict.effort += probe.effort;

@@ -12,17 +12,25 @@ use ryarn_proto::{ApplicationId, ContainerId, Origin};
 use super::demand::{AskKey, Chooser};
 use super::tenants::Wait;
 use super::tree::{AccountId, QueueId, ROOT};
-use super::{Container, NodeId, Role, Scheduler, Status};
+use super::{Container, NodeId, Role, Scheduler, Stage};
 
 /// Bounds what one application costs a round that finds it no room.
 const MAX_ASKS_PASSED_OVER: usize = 64;
 
+/// What the rounds of one pass have done so far.
 #[derive(Default)]
 pub struct Pass {
     pub placed: Vec<ContainerId>,
-    /// Who was next in line and got nothing: with the account that was at its limit, or [`ROOT`] for lack of
-    /// room, and how many grants that had made by then.
-    missed: Vec<(ApplicationId, AccountId, u64)>,
+    missed: Vec<Miss>,
+}
+
+/// An application that was next in line and got nothing. If a later one gets something, it was passed over.
+struct Miss {
+    application: ApplicationId,
+    /// The account that was at its limit, or [`ROOT`] for lack of room.
+    account: AccountId,
+    /// How many grants that account had made by then.
+    grants: u64,
 }
 
 impl Scheduler {
@@ -45,11 +53,15 @@ impl Scheduler {
         self.serve_claims(pass);
         while self.shapes.any_has_room(&mut self.nodes) && self.serve_queue(ROOT, pass) {}
         self.shapes.end_round(&mut self.nodes);
-        while let Some((id, account, grants)) = pass.missed.pop() {
+        while let Some(Miss { application, account, grants }) = pass.missed.pop() {
             if self.grants_of(account, pass) > grants {
-                self.tenant_mut(id).wait.is_passed_over = true;
+                self.tenant_mut(application).wait.is_passed_over = true;
             }
         }
+    }
+
+    fn note_miss(&self, application: ApplicationId, account: AccountId, pass: &mut Pass) {
+        pass.missed.push(Miss { application, account, grants: self.grants_of(account, pass) });
     }
 
     fn grants_of(&self, account: AccountId, pass: &Pass) -> u64 {
@@ -57,7 +69,8 @@ impl Scheduler {
     }
 
     fn adapt_to_nodes(&mut self) {
-        self.round += 1; // No ask was stuck in the round before this one.
+        // Skipping a number makes every ask forget that it was stuck in the last round.
+        self.round += 1;
         self.shapes.survey(&self.nodes);
         self.drop_misplaced_claims();
         if self.tree.total != *self.nodes.total() {
@@ -67,21 +80,25 @@ impl Scheduler {
     }
 
     fn turn_of(&self, queue: QueueId) -> Option<Reverse<(u64, QueueId)>> {
-        let standing = || self.tree.standing(queue, &self.tree.accounts[queue].used);
-        (self.tree.queues[queue].waiting > 0).then(|| Reverse((standing(), queue)))
+        let precedence = || self.tree.precedence(queue, &self.tree.accounts[queue].used);
+        (self.tree.queues[queue].waiting > 0).then(|| Reverse((precedence(), queue)))
+    }
+
+    /// Gives a turn in this round to each child in which somebody waits, and to the first of each line.
+    fn deal_turns(&mut self, id: QueueId) {
+        let mut turns = std::mem::take(&mut self.tree.queues[id].child_turns);
+        turns.clear();
+        turns.extend(self.tree.queues[id].children.iter().filter_map(|&child| self.turn_of(child)));
+        let queue = &mut self.tree.queues[id];
+        queue.child_turns = turns;
+        queue.line_turns.clear();
+        queue.line_turns.extend(queue.lines.iter().map(|(&line, ranks)| Reverse((ranks.first, line))));
     }
 
     /// Makes one grant in or below the queue, if any is possible.
     fn serve_queue(&mut self, id: QueueId, pass: &mut Pass) -> bool {
         if std::mem::replace(&mut self.tree.queues[id].turns_of, self.round) != self.round {
-            let mut turns = std::mem::take(&mut self.tree.queues[id].child_turns);
-            turns.clear();
-            turns.extend(self.tree.queues[id].children.iter().filter_map(|&child| self.turn_of(child)));
-            let queue = &mut self.tree.queues[id];
-            queue.child_turns = turns;
-            queue.line_turns.clear();
-            let fronts = queue.lines.iter().map(|(&line, ranks)| Reverse((ranks.first, line)));
-            queue.line_turns.extend(fronts);
+            self.deal_turns(id);
         }
         while let Some(Reverse((_, child))) = self.tree.queues[id].child_turns.pop() {
             if self.serve_queue(child, pass) {
@@ -97,6 +114,7 @@ impl Scheduler {
             {
                 continue;
             }
+            // The line gets another turn, and so does the one that the application may have moved to.
             let (queue, place) = (&mut self.tree.queues[id], self.tenants[&rank.id].place);
             let next = queue.lines.get(&line).map(|ranks| ranks.first);
             queue.line_turns.extend(next.map(|next| Reverse((next, line))));
@@ -134,13 +152,13 @@ impl Scheduler {
             self.tree.limiting(tenant.account, &search.shape, ask.demand.batch(), is_gang && claim.is_some())
         {
             if std::mem::replace(&mut self.tree.accounts[limit].missed_in, self.round) != self.round {
-                pass.missed.push((id, limit, self.grants_of(limit, pass)));
+                self.note_miss(id, limit, pass);
             }
             return false;
         }
         if !search.has_room(&mut self.nodes) {
             if std::mem::replace(&mut search.missed_in, self.round) != self.round {
-                pass.missed.push((id, ROOT, self.grants_of(ROOT, pass)));
+                self.note_miss(id, ROOT, pass);
             }
             return false;
         }
@@ -156,7 +174,7 @@ impl Scheduler {
             false
         };
         if !is_served && is_choosy {
-            pass.missed.push((id, ROOT, self.grants_of(ROOT, pass)));
+            self.note_miss(id, ROOT, pass);
         }
         is_served
     }
@@ -215,15 +233,15 @@ impl Scheduler {
         let size = demand.size.clone();
         if demand.count == 0 {
             let ask = ask.remove();
-            tenant.places -= ask.demand.places();
+            tenant.uncount(&ask);
             self.shapes.release(ask.shape);
         }
         tenant.wait = Wait { since: self.now, ..Wait::default() };
         let role = tenant.launch.take().unwrap_or(Role::Task);
         let container = tenant.next_id(self.epoch, &role);
-        let status = if role == Role::Task { Status::Granted } else { Status::Running };
+        let stage = if role == Role::Task { Stage::Granted } else { Stage::Running };
         let origin = Origin { priority: key.priority, request_id: key.request_id, gang };
-        self.book(container, Container { status, ..Container::running(node, size, role, origin) });
+        self.book(container, Container { stage, ..Container::running(node, size, role, origin) });
         pass.placed.push(container);
     }
 }

@@ -10,7 +10,7 @@ use ryarn_proto::{ApplicationId, Resources};
 
 use super::amounts::{minus, plus};
 use super::demand::Chooser;
-use super::tree::{AccountId, QueueId, ROOT, Rank};
+use super::tree::{Account, AccountId, QueueId, ROOT, Rank};
 use super::{Container, Map, NodeId, Role, Scheduler};
 
 /// Bounds the work of one round. What it leaves unequal, the next round sees.
@@ -85,17 +85,17 @@ impl<'a> Paper<'a> {
         paper
     }
 
-    fn standing(&self, queue: QueueId) -> (u64, QueueId) {
-        (self.scheduler.tree.standing(queue, &self.used[queue]), queue)
+    fn precedence(&self, queue: QueueId) -> (u64, QueueId) {
+        (self.scheduler.tree.precedence(queue, &self.used[queue]), queue)
     }
 
     fn list(&mut self, queue: QueueId) {
-        let (parent, standing) = (self.scheduler.tree.accounts[queue].parent, self.standing(queue));
+        let (parent, precedence) = (self.scheduler.tree.accounts[queue].parent, self.precedence(queue));
         if !self.takers[queue].is_empty() || !self.taking[queue].is_empty() {
-            self.taking[parent].insert(standing);
+            self.taking[parent].insert(precedence);
         }
         if !self.givers[queue].is_empty() || !self.giving[queue].is_empty() {
-            self.giving[parent].insert(standing);
+            self.giving[parent].insert(precedence);
         }
     }
 
@@ -116,9 +116,9 @@ impl<'a> Paper<'a> {
             change(&mut self.used[tenant.account]);
         }
         for queue in tree.path(tenant.queue) {
-            let (parent, standing) = (tree.accounts[queue].parent, self.standing(queue));
-            self.taking[parent].remove(&standing);
-            self.giving[parent].remove(&standing);
+            let (parent, precedence) = (tree.accounts[queue].parent, self.precedence(queue));
+            self.taking[parent].remove(&precedence);
+            self.giving[parent].remove(&precedence);
             change(&mut self.used[queue]);
             self.list(queue);
         }
@@ -151,7 +151,7 @@ impl<'a> Paper<'a> {
             .collect();
         let mut found = Vec::new();
         for &own in below.iter().rev() {
-            let siblings = self.giving[tree.accounts[own].parent].range(self.standing(own)..);
+            let siblings = self.giving[tree.accounts[own].parent].range(self.precedence(own)..);
             for &(_, sibling) in siblings.rev().filter(|&&(_, sibling)| sibling != own).take(MAX_GIVERS) {
                 self.last_in(sibling, &mut found);
             }
@@ -171,7 +171,7 @@ impl<'a> Paper<'a> {
         let tenant = &tenants[&giver];
         match tree.fork(tenants[&taker.id].queue, tenant.queue) {
             Some((own, theirs)) => {
-                tree.standing(theirs, &minus(self.used[theirs].clone(), given)) > self.standing(own).0
+                tree.precedence(theirs, &minus(self.used[theirs].clone(), given)) > self.precedence(own).0
             }
             None => {
                 let held = self.held.get(&giver).unwrap_or(&tenant.held);
@@ -223,7 +223,9 @@ impl<'a> Paper<'a> {
     fn transfer(&mut self, taker: Rank, chooser: &Chooser) -> Option<Vec<ApplicationId>> {
         let Scheduler { tree, tenants, .. } = self.scheduler;
         let (shape, account) = (&chooser.search.shape, tenants[&taker.id].account);
-        if !tree.path(account).all(|id| tree.accounts[id].admits(shape, tree.has_no_master(account))) {
+        let admits =
+            |books: &Account| !books.is_barred_to(shape) && books.admits(shape, tree.has_no_master(account));
+        if !tree.path(account).all(|id| admits(&tree.accounts[id])) {
             return None;
         }
         let mut givers = self.behind(taker, &shape.size).into_iter();

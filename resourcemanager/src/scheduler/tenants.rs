@@ -8,9 +8,9 @@ use ryarn_proto::{ApplicationId, AttemptId, ContainerId, Resources};
 use super::amounts::dominant_share;
 use super::claims::ClaimId;
 use super::demand::{AskKey, Demand, OpenAsk};
-use super::shapes::Shape;
+use super::shapes::{Shape, ShapeId};
 use super::tree::{AccountId, Line, QueueId, Rank, Tree};
-use super::{Needs, Role, Scheduler, Set};
+use super::{Map, Needs, Role, Scheduler};
 use crate::queues::{Order, Queues};
 
 /// How long a claim keeps room idle. It doubles with each lapse, so that it comes to outlast any task.
@@ -53,6 +53,7 @@ impl Wait {
     }
 }
 
+/// An application on the books.
 #[derive(Default)]
 pub struct Tenant {
     pub terms: Terms,
@@ -65,8 +66,11 @@ pub struct Tenant {
     pub asks: BTreeMap<AskKey, OpenAsk>,
     /// How many names those hold.
     pub places: usize,
+    /// How many of them have each shape.
+    shapes: Map<ShapeId, u32>,
     pub(super) queue: QueueId,
     pub(super) account: AccountId,
+    /// Where it waits, if it does.
     pub(super) place: Option<(Line, Rank)>,
     /// The role of what it asks for, unless that is tasks.
     pub(super) launch: Option<Role>,
@@ -95,7 +99,24 @@ impl Tenant {
 
     /// How many distinct shapes its asks have.
     pub fn shapes(&self) -> usize {
-        self.asks.values().map(|ask| ask.shape).collect::<Set<_>>().len()
+        self.shapes.len()
+    }
+
+    /// Takes an ask that has been removed out of `places` and `shapes`.
+    pub(super) fn uncount(&mut self, ask: &OpenAsk) {
+        self.places -= ask.demand.places();
+        match self.shapes.get_mut(&ask.shape) {
+            Some(asks @ 2..) => *asks -= 1,
+            _ => drop(self.shapes.remove(&ask.shape)),
+        }
+    }
+
+    pub(super) fn next_id(&mut self, epoch: u64, role: &Role) -> ContainerId {
+        if matches!(role, Role::Master { .. }) {
+            return self.attempt.container(epoch, ContainerId::MASTER_SEQUENCE);
+        }
+        self.last_sequence += 1;
+        self.attempt.container(epoch, self.last_sequence)
     }
 
     pub(super) fn is_full(&self) -> bool {
@@ -104,12 +125,12 @@ impl Tenant {
 
     /// Its rank, were it to hold these tasks.
     pub(super) fn rank(&self, tree: &Tree, held: &Resources) -> Rank {
-        let is_fair = tree.queues[self.queue].spec.order == Order::Fair;
+        let spec = &tree.queues[self.queue].spec;
         Rank {
             is_ordinary: self.launch != Some(Role::Cleanup),
-            priority: Reverse(self.terms.priority),
+            priority: Reverse(self.terms.priority.min(spec.max_priority)),
             share: match self.launch {
-                None if is_fair => dominant_share(held, &tree.total).to_bits() + 1,
+                None if spec.order == Order::Fair => dominant_share(held, &tree.total).to_bits() + 1,
                 _ => 0,
             },
             id: self.attempt.application_id(),
@@ -130,6 +151,7 @@ impl Tenant {
 }
 
 impl Scheduler {
+    /// Enters an application, which asks for nothing yet. Its queue need not be in the file any more.
     pub fn add_application(&mut self, attempt: AttemptId, terms: Terms) {
         let (id, is_known) = (attempt.application_id(), self.tree.leaf(&terms.queue).is_some());
         self.tenants.insert(id, Tenant { terms, ..Tenant::default() });
@@ -185,6 +207,7 @@ impl Scheduler {
         self.enter_queue(id);
     }
 
+    /// Puts other queues in force. All claims and bars go, and the next review makes them anew.
     pub fn set_queues(&mut self, queues: Queues) {
         if queues != self.queues {
             self.queues = queues;
@@ -196,6 +219,7 @@ impl Scheduler {
         while let Some((&claim, _)) = self.claims.first_key_value() {
             self.drop_claim(claim);
         }
+        self.lift_all_bars();
         let mut ids: Vec<_> = self.tenants.keys().copied().collect();
         ids.sort();
         let in_use = ids.iter().map(|id| self.tenants[id].terms.queue.as_str());
@@ -224,12 +248,13 @@ impl Scheduler {
             let role = tenant.launch.clone().unwrap_or(Role::Task);
             let shape = self.shapes.acquire(Shape { size: demand.size.clone(), role, needs }, &self.nodes);
             tenant.places += demand.places();
+            *tenant.shapes.entry(shape).or_default() += 1;
             tenant.asks.insert(key, OpenAsk { demand, shape, stuck_in: 0 })
         };
         tenant.requeue(&mut self.tree);
         self.has_changed = true;
         if let Some(old) = replaced {
-            tenant.places -= old.demand.places();
+            tenant.uncount(&old);
             self.fit_claims(id, key, &old);
             self.shapes.release(old.shape);
         }
@@ -241,6 +266,7 @@ impl Scheduler {
         let Some(tenant) = self.tenants.get_mut(&id) else { return };
         std::mem::take(&mut tenant.asks).into_values().for_each(|ask| self.shapes.release(ask.shape));
         (tenant.launch, tenant.places) = (None, 0);
+        tenant.shapes.clear();
         tenant.requeue(&mut self.tree);
         self.has_changed = true;
     }

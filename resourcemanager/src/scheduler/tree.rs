@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
 use ryarn_proto::{ApplicationId, Resources};
 
-use super::amounts::{Masters, copies, dominant_share, minus, plus};
+use super::amounts::{copies, dominant_share, minus, plus};
+use super::masters::Masters;
 use super::shapes::{Shape, ShapeId};
 use super::{Container, Map, Role};
 use crate::queues::{Part, QueueSpec, Queues};
@@ -20,14 +21,16 @@ pub const ROOT: QueueId = 0;
 /// An application's place in its queue. The least is served first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank {
+    /// False only for a clean-up launch, which so comes before all else.
     pub is_ordinary: bool,
     pub priority: Reverse<i32>,
-    /// Zero for a master in a fair queue, and for all in a FIFO queue.
+    /// In a fair queue, rises with the dominant share of its tasks. Zero for a launch, and in a FIFO queue.
     pub share: u64,
     pub id: ApplicationId,
 }
 
-/// Where one application finds no room or meets a limit, all in its line would, so a round skips them together.
+/// Groups the applications of a queue whose next asks are alike. If the first of them finds no room or meets a
+/// limit, so would the others, and a round skips them together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Line {
     pub shape: ShapeId,
@@ -56,10 +59,13 @@ pub struct Account {
     pub limit: Option<Resources>,
     /// The part of `used` that is about to be free.
     pub leaving: Resources,
-    /// Kept free for claims, and the part of that which is for claims that preempt.
+    /// Kept free for claims.
     pub claimed: Resources,
+    /// The part of `claimed` that is for claims that preempt.
     pub owed: Resources,
     pub masters: Masters,
+    /// While there is one, only a claim brings a new master under its limit.
+    pub bars: u32,
     /// The last round in which the application that was next in line met the limit.
     pub missed_in: u64,
 }
@@ -70,6 +76,11 @@ impl Account {
         self.limit.as_ref().map_or(u64::MAX, |limit| copies(size, &minus(limit.clone(), &taken())))
     }
 
+    pub fn is_barred_to(&self, shape: &Shape) -> bool {
+        self.bars > 0 && matches!(shape.role, Role::Master { .. })
+    }
+
+    /// False only for a master that would leave the masters under the limit too little for their tasks.
     pub fn admits(&self, shape: &Shape, is_first: bool) -> bool {
         let (Some(limit), Role::Master { largest }) = (&self.limit, &shape.role) else { return true };
         self.masters.admit(limit, &shape.size, largest, is_first)
@@ -85,7 +96,7 @@ pub struct Queue {
     pub lines: Map<Line, Ranks>,
     /// How many applications wait in it or below it.
     pub waiting: u32,
-    /// Who may still be served in round `turns_of`: children by standing, or the first of each line.
+    /// Who may still be served in round `turns_of`: children by precedence, or the first of each line.
     pub turns_of: u64,
     pub child_turns: BinaryHeap<Reverse<(u64, QueueId)>>,
     pub line_turns: BinaryHeap<Reverse<(Rank, Line)>>,
@@ -177,6 +188,7 @@ impl Tree {
         std::iter::successors(Some(from), |&id| Some(self.accounts[id].parent)).take_while(|&id| id != ROOT)
     }
 
+    /// Changes an account and all those above it.
     #[inline]
     pub fn charge(&mut self, mut id: AccountId, change: impl Fn(&mut Account)) {
         while id != ROOT {
@@ -226,7 +238,8 @@ impl Tree {
             };
             account.limit.is_some()
                 && (account.allows(&shape.size, taken) < count
-                    || !account.admits(shape, self.has_no_master(from)))
+                    || !account.admits(shape, self.has_no_master(from))
+                    || (!is_claimant && account.is_barred_to(shape)))
         })
     }
 
@@ -243,9 +256,10 @@ impl Tree {
         self.queues[queue].spec.guarantee.fraction()
     }
 
-    /// Orders siblings, were the queue to hold `used`. Those below their guarantee come first, by how much of
-    /// it they have. The others follow by how much they have borrowed, so they borrow equally.
-    pub fn standing(&self, queue: QueueId, used: &Resources) -> u64 {
+    /// Where a queue that holds `used` stands among its siblings: the least is served first. Those below their
+    /// guarantee come first, by how much of it they have. The others follow by how much they have borrowed, so
+    /// they borrow equally.
+    pub fn precedence(&self, queue: QueueId, used: &Resources) -> u64 {
         let (share, guarantee) = (dominant_share(used, &self.total), self.guarantee(queue));
         // Numbers that are not negative have the order of their bits.
         (if share < guarantee { share / guarantee } else { 1.0 + (share - guarantee) }).to_bits()

@@ -8,8 +8,8 @@ use super::amounts::{dominant_share, minus, plus, share_like, times};
 use super::tree::QueueId;
 use super::{Container, Role, Scheduler};
 
-/// The greatest goes first.
-fn precedence(id: ContainerId, container: &Container) -> (bool, u64, ContainerId) {
+/// The container with the greatest is preempted first.
+fn exposure(id: ContainerId, container: &Container) -> (bool, u64, ContainerId) {
     (container.role == Role::Task, container.booked_at, id)
 }
 
@@ -29,7 +29,7 @@ impl Suspects {
     }
 
     pub fn among(scheduler: &Scheduler, ids: &[ContainerId]) -> Self {
-        let unsorted = ids.iter().filter_map(|&id| Some(precedence(id, scheduler.containers.get(&id)?)));
+        let unsorted = ids.iter().filter_map(|&id| Some(exposure(id, scheduler.containers.get(&id)?)));
         Self { unsorted: unsorted.collect(), ..Self::default() }
     }
 
@@ -41,7 +41,7 @@ impl Suspects {
                 self.unopened.pop();
                 let all =
                     scheduler.containers.of(id).filter(|(_, container)| container.role != Role::Cleanup);
-                self.unsorted.extend(all.map(|(id, container)| precedence(id, container)));
+                self.unsorted.extend(all.map(|(id, container)| exposure(id, container)));
             }
             self.in_order.push(self.unsorted.pop()?.2);
         }

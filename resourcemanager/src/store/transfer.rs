@@ -19,8 +19,8 @@ use tokio::task::spawn_blocking;
 use super::records::{Changes, Records, STARTS, Starts};
 use super::{Local, Whereabouts, archive};
 use crate::Config;
-use crate::daemon::create_closed;
 use crate::etcd::Etcd;
+use crate::file_area::create_closed;
 
 /// sled allows one process, so a running ResourceManager hands its records out through this socket.
 const SOCKET: &str = "export.socket";

@@ -225,7 +225,7 @@ fn a_victims_application_may_finish_during_the_warning() {
     assert_eq!(world.tasks_of(owed).len(), 4);
 }
 
-/// A request for all of the one node, from a master outside it.
+/// A request for all of a node, from a master outside it.
 fn want_whole_node(world: &mut World) -> ApplicationId {
     let whole = Resources::new(4096, 2000);
     let outside =
@@ -249,6 +249,22 @@ fn a_request_for_a_whole_node_does_not_starve_behind_the_masters_of_small_jobs()
         world.pass_time(500);
     }
     assert_eq!(world.grants(large).len(), 1);
+}
+
+#[test]
+fn a_request_for_a_whole_limit_does_not_starve_behind_the_masters_of_small_jobs() {
+    for limit in ["maximum", "user_limit"] {
+        let file = format!("queue = [{{ name = 'default', {limit} = '25%' }}]");
+        let mut world = World::with_queues(&file, ["k", "l", "m", "n"].map(|name| node(name, 4096, 2)));
+        world.submit(3);
+        let large = want_whole_node(&mut world);
+        for _ in 0..20 {
+            world.submit(3);
+            world.finish_work();
+            world.pass_time(500);
+        }
+        assert_eq!(world.grants(large).len(), 1, "{limit}");
+    }
 }
 
 #[test]

@@ -69,6 +69,21 @@ fn fifo_serves_the_oldest_and_a_priority_beats_both_orders() {
 }
 
 #[test]
+fn a_priority_above_the_queues_maximum_counts_as_that_maximum() {
+    for (priorities, shares) in [([5, 9], [3, 3]), ([4, 9], [0, 6])] {
+        let file = "queue = [{ name = 'p', max_priority = 5 }, { name = 'p.a' }]";
+        let mut world = World::with_queues(file, [node("n", 16_384, 6)]);
+        let ids = priorities.map(|priority| {
+            world
+                .try_submit(Submission { priority, queue: "p.a".into(), ..submission(task()) }, None)
+                .unwrap()
+        });
+        world.run();
+        assert_eq!(contend(&mut world, ids), shares, "{priorities:?}");
+    }
+}
+
+#[test]
 fn borrowed_room_is_owed_to_a_queue_that_has_borrowed_less() {
     let mut world = World::with_queues("queue = [{ name = 'a' }, { name = 'b' }]", [node("n", 16_384, 6)]);
     let [holder, _] = ["a", "b"].map(|queue| world.submit_to(queue, 100));
