@@ -34,6 +34,8 @@ pub struct Config {
     pub root_key: PathBuf,
     /// How long a node may be silent before it is lost. It sends five heartbeats in that time. Default: `10s`.
     pub node_expiry: Option<String>,
+    /// How long a master may be frozen or cut off before it is replaced. Default: `60s`.
+    pub master_expiry: Option<String>,
     /// How many finished applications are remembered. Default: 1000.
     pub max_finished_applications: Option<usize>,
     /// How much each user's uploads may take. Default: `10g`.
@@ -103,11 +105,8 @@ impl Config {
     }
 
     pub(crate) fn settings(&self, queues: Queues) -> anyhow::Result<Settings> {
-        let written = self.node_expiry.as_deref().unwrap_or("10s");
-        let node_expiry = humantime::parse_duration(written)
-            .ok()
-            .filter(|expiry| (Duration::from_millis(500)..=Duration::from_secs(86_400)).contains(expiry))
-            .with_context(|| format!("`node_expiry` is {written:?}; give a duration from 500ms to 1day"))?;
+        let node_expiry = duration_within("node_expiry", &self.node_expiry, "10s", ["500ms", "1day"])?;
+        let master_expiry = duration_within("master_expiry", &self.master_expiry, "60s", ["3s", "1day"])?;
         let max_finished_applications = self.max_finished_applications.unwrap_or(1000);
         ensure!(
             max_finished_applications > 0,
@@ -118,21 +117,14 @@ impl Config {
         Ok(Settings {
             owner: self.owner.clone(),
             node_expiry_millis: node_expiry.as_millis() as u64,
+            master_expiry_millis: master_expiry.as_millis() as u64,
             max_finished_applications,
             queues,
         })
     }
 
     pub(crate) fn certificate_lifetime(&self) -> anyhow::Result<Duration> {
-        let written = self.certificate_lifetime.as_deref().unwrap_or("7days");
-        humantime::parse_duration(written)
-            .ok()
-            .filter(|lifetime| {
-                (Duration::from_secs(3)..=Duration::from_secs(3650 * 86_400)).contains(lifetime)
-            })
-            .with_context(|| {
-                format!("`certificate_lifetime` is {written:?}; give a duration from 3s to 3650days")
-            })
+        duration_within("certificate_lifetime", &self.certificate_lifetime, "7days", ["3s", "3650days"])
     }
 
     pub(crate) fn log_retention(&self) -> anyhow::Result<Duration> {
@@ -192,6 +184,19 @@ impl Config {
     }
 }
 
+/// Reads a key that holds a duration from `least` to `most`.
+fn duration_within(
+    key: &str,
+    written: &Option<String>,
+    default: &str,
+    [least, most]: [&str; 2],
+) -> anyhow::Result<Duration> {
+    let written = written.as_deref().unwrap_or(default);
+    let range = humantime::parse_duration(least)?..=humantime::parse_duration(most)?;
+    let duration = humantime::parse_duration(written).ok().filter(|duration| range.contains(duration));
+    duration.with_context(|| format!("`{key}` is {written:?}; give a duration from {least} to {most}"))
+}
+
 /// Reads the file that a key names.
 pub(crate) fn read_file(key: &str, path: &Path) -> anyhow::Result<String> {
     std::fs::read_to_string(path).with_context(|| format!("cannot read `{key}`, {}", path.display()))
@@ -219,8 +224,12 @@ mod tests {
     fn the_reference_has_the_real_keys_types_and_defaults() {
         check("resourcemanager.toml", |it: Config| {
             let core = it.settings(Queues::default()).unwrap();
-            let times =
-                (core.node_expiry_millis, it.certificate_lifetime().unwrap(), it.log_retention().unwrap());
+            let times = (
+                core.node_expiry_millis,
+                core.master_expiry_millis,
+                it.certificate_lifetime().unwrap(),
+                it.log_retention().unwrap(),
+            );
             format!(
                 "{:?}",
                 (times, core.max_finished_applications, it.upload_quota().unwrap(), it.etcd_prefix())

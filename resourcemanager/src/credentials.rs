@@ -1,17 +1,17 @@
 //! Everything that needs the root key: telling who calls, and signing what the core hands out.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use ryarn_proto::certificates::Authority;
 use ryarn_proto::config::ClientConfig;
 use ryarn_proto::container_env::MASTER_SECRET;
 use ryarn_proto::join_token::JoinToken;
 use ryarn_proto::token::{self, Key, Purpose, RESOURCEMANAGER, Verified};
 use ryarn_proto::{
-    ApplicationClaim, ApplicationId, Assignment, AttemptId, ContainerClaim, Grant, NodeAccess, NodeAddress,
-    Origin, Trust,
+    ApplicationClaim, ApplicationId, Assignment, AttemptId, ContainerClaim, NodeAccess, NodeAddress, Origin,
+    ToMaster, Trust,
 };
 use tonic::Status;
 
@@ -64,6 +64,25 @@ impl Caller {
     }
 }
 
+/// The user whom a token for a node names.
+struct Bearer<'a> {
+    user: &'a str,
+    generation: u64,
+}
+
+impl Bearer<'_> {
+    fn application_token(
+        &self,
+        key: &Key,
+        node: &NodeAddress,
+        id: ApplicationId,
+        lifetime: Duration,
+    ) -> String {
+        let purpose = Purpose::Application(ApplicationClaim { id: Some(id), user: self.user.into() });
+        key.sign_revocable(purpose, &node.name, lifetime, self.generation)
+    }
+}
+
 pub struct Credentials {
     pub root_key: Key,
     pub authority: Authority,
@@ -75,6 +94,8 @@ pub struct Credentials {
     pub ca_certificate: String,
     /// A copy of the core's, so that a bad token costs the core nothing.
     pub standings: RwLock<BTreeMap<Holder, Standing>>,
+    /// Of the nodes that have had a grant. Deriving one costs as much as signing a token.
+    pub node_keys: Mutex<HashMap<String, Key>>,
 }
 
 impl Credentials {
@@ -161,41 +182,53 @@ impl Credentials {
         }
     }
 
-    pub fn sign_grant(&self, grant: &mut Grant, user: &str) {
-        let (Some(id), Some(NodeAccess { node: Some(node), token })) = (grant.container, &mut grant.access)
-        else {
+    /// Adds the tokens to the grants in a message for one of `user`'s masters.
+    pub fn sign_grants(&self, message: &mut ToMaster, user: &str) {
+        if message.grants.is_empty() && message.registered.is_none() {
             return;
-        };
-        let key = self.root_key.for_node(&node.name);
-        *token = self.application_token(&key, node, id.application_id(), user, APPLICATION_LIFETIME);
-        let claim = ContainerClaim {
-            id: Some(id),
-            user: user.into(),
-            size: grant.size.clone(),
-            registration_number: grant.registration_number,
-            origin: Some(Origin { priority: grant.priority, request_id: grant.request_id, gang: grant.gang }),
-        };
-        grant.container_token = key.sign(Purpose::Container(claim), &node.name, GRANT_LIFETIME);
+        }
+        let (mut keys, bearer) = (self.node_keys.lock(), self.bearer(user));
+        let kept = message.registered.iter_mut().flat_map(|registered| &mut registered.kept);
+        for (grant, is_new) in
+            message.grants.iter_mut().map(|grant| (grant, true)).chain(kept.map(|grant| (grant, false)))
+        {
+            let (Some(id), Some(NodeAccess { node: Some(node), token })) =
+                (grant.container, &mut grant.access)
+            else {
+                continue;
+            };
+            let key = match keys.get(&node.name) {
+                Some(key) => key,
+                None => keys.entry(node.name.clone()).or_insert(self.root_key.for_node(&node.name)),
+            };
+            *token = bearer.application_token(key, node, id.application_id(), APPLICATION_LIFETIME);
+            if is_new {
+                let claim = ContainerClaim {
+                    id: Some(id),
+                    user: user.into(),
+                    size: grant.size.clone(),
+                    registration_number: grant.registration_number,
+                    origin: Some(Origin {
+                        priority: grant.priority,
+                        request_id: grant.request_id,
+                        gang: grant.gang,
+                    }),
+                };
+                grant.container_token = key.sign(Purpose::Container(claim), &node.name, GRANT_LIFETIME);
+            }
+        }
     }
 
     /// The token names the reader, so that it lapses with that user's others.
     pub fn log_access(&self, node: NodeAddress, id: ApplicationId, reader: &str) -> NodeAccess {
-        let token =
-            self.application_token(&self.root_key.for_node(&node.name), &node, id, reader, LOGS_LIFETIME);
+        let key = self.root_key.for_node(&node.name);
+        let token = self.bearer(reader).application_token(&key, &node, id, LOGS_LIFETIME);
         NodeAccess { node: Some(node), token }
     }
 
     /// A revoked user's master may still be granted room, but gets no token that a node would take.
-    fn application_token(
-        &self,
-        key: &Key,
-        node: &NodeAddress,
-        id: ApplicationId,
-        user: &str,
-        lifetime: Duration,
-    ) -> String {
-        let purpose = Purpose::Application(ApplicationClaim { id: Some(id), user: user.into() });
-        key.sign_revocable(purpose, &node.name, lifetime, self.generation(user).unwrap_or(0))
+    fn bearer<'a>(&self, user: &'a str) -> Bearer<'a> {
+        Bearer { user, generation: self.generation(user).unwrap_or(0) }
     }
 
     pub fn complete_trust(&self, trust: &mut Trust) {

@@ -15,7 +15,6 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-use crate::access::QueueFile;
 use crate::cluster::Snapshot;
 use crate::config::read_file;
 use crate::credentials::Credentials;
@@ -23,7 +22,8 @@ use crate::driver::{self, Driver};
 use crate::election::Candidate;
 use crate::etcd::Etcd;
 use crate::file_area::{create_closed, make_private};
-use crate::role::Role;
+use crate::leadership::Leadership;
+use crate::queue_file::QueueFile;
 use crate::store::{self, Local, Store, Whereabouts, transfer};
 use crate::timelines::Timelines;
 use crate::uploads::Uploads;
@@ -109,6 +109,7 @@ impl ResourceManager {
             address: all_addresses.unwrap_or(&address).into(),
             ca_certificate,
             standings: snapshot.standings.clone().into(),
+            node_keys: Mutex::default(),
         });
         let (inbox, mut calls) = mpsc::channel(driver::INBOX);
         let handle = Handle {
@@ -120,23 +121,25 @@ impl ResourceManager {
             collection: collection.map(Arc::new),
             sessions: Arc::default(),
             timelines: Arc::new(Timelines::new(timelines)),
-            role: Arc::new(Role::new(etcd.is_some())),
+            leadership: Arc::new(Leadership::new(etcd.is_some())),
             hadoop_addresses,
         };
         let (acceptor, renewals) = certification::own_acceptor(handle.credentials.clone())?;
 
+        // Masters send no heartbeats. Pings find one that is frozen, or whose machine has vanished, within the first
+        // half of its expiry.
+        let master_expiry = Duration::from_millis(settings.master_expiry_millis);
         let serving = channel::server_behind_acceptor()
-            // Masters send no heartbeats. Pings find one that is frozen, or whose machine has vanished.
-            .http2_keepalive_interval(Some(channel::PING_AFTER))
-            .http2_keepalive_timeout(Some(channel::PING_TIMEOUT))
+            .http2_keepalive_interval(Some(master_expiry / 6))
+            .http2_keepalive_timeout(Some(master_expiry / 3))
             .max_concurrent_streams(MAX_CALLS_PER_CONNECTION)
             .initial_connection_window_size(CONNECTION_WINDOW)
             .add_routes(grpc::routes(&handle)?)
             // Only a server with a shutdown signal closes its connections when it is dropped.
             .serve_with_incoming_shutdown(acceptor.secure(incoming), std::future::pending());
-        let role = handle.role.clone();
+        let leadership = handle.leadership.clone();
         tasks.spawn(async move {
-            role.health.announce_lead(role.leads()).await;
+            leadership.health.announce_lead(leadership.leads()).await;
             serving.await.context("the ResourceManager can no longer accept connections")
         });
         if let Some(etcd) = etcd.clone() {
@@ -159,7 +162,7 @@ impl ResourceManager {
     pub async fn hand_over(mut self) {
         self.tasks.shutdown().await;
         if let Some(etcd) = &self.etcd {
-            self.handle.role.set(None).await;
+            self.handle.leadership.set(None).await;
             let _ = tokio::time::timeout(RESIGN_WITHIN, etcd.resign()).await;
         }
     }
@@ -208,7 +211,8 @@ async fn prune_uploads(handle: Handle) -> anyhow::Result<()> {
         let _ = tokio::time::timeout(PRUNE_UPLOADS_EVERY, handle.uploads.crowded.notified()).await;
         // A standby knows nothing of what is in use.
         let Ok(in_use) = handle.call(|driver| Ok(driver.cluster.uploads_in_use())).await else { continue };
-        let Handle { uploads, role, .. } = handle.clone();
-        tokio::task::spawn_blocking(move || uploads.prune(&in_use, Instant::now(), || role.leads())).await?;
+        let Handle { uploads, leadership, .. } = handle.clone();
+        tokio::task::spawn_blocking(move || uploads.prune(&in_use, Instant::now(), || leadership.leads()))
+            .await?;
     }
 }

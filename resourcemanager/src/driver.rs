@@ -2,24 +2,26 @@
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
 use ryarn_proto::time::now_millis;
-use ryarn_proto::{Application, ApplicationId, AttemptId, FromNode, ToMaster, ToNode};
-use tokio::sync::{mpsc, oneshot, watch};
+use ryarn_proto::{ApplicationId, AttemptId, FromNode, ToMaster, ToNode};
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep_until};
 use tonic::Status;
 
 use crate::Handle;
 use crate::cluster::{Batch, Cluster, Effect, Event, Now, Settings, Snapshot, attempt_is_over};
 use crate::credentials::Credentials;
+use crate::leadership::Leadership;
 use crate::links::Links;
 use crate::pacing::Pace;
-use crate::role::Role;
 use crate::store::Store;
+use crate::watchers::Watchers;
 
 /// Callers wait when this many calls do. All that wait are taken before one scheduling pass.
 pub const INBOX: usize = 256;
@@ -32,7 +34,7 @@ pub struct Driver {
     pub nodes: Links<String, ToNode>,
     pub masters: Links<AttemptId, ToMaster>,
     credentials: Arc<Credentials>,
-    role: Arc<Role>,
+    leadership: Arc<Leadership>,
     /// Effects were dropped because the lease had lapsed, so the core is of no more use.
     has_lapsed: bool,
     started: Instant,
@@ -46,7 +48,7 @@ pub struct Driver {
     /// Callers who wait for the next batch, and for the one that is being written.
     awaiting_next_batch: Vec<oneshot::Sender<()>>,
     awaiting_batch: Vec<oneshot::Sender<()>>,
-    watchers: HashMap<ApplicationId, watch::Sender<Application>>,
+    pub watchers: Watchers,
 }
 
 impl Driver {
@@ -56,7 +58,7 @@ impl Driver {
             nodes: Links::new(),
             masters: Links::new(),
             credentials: handle.credentials.clone(),
-            role: handle.role.clone(),
+            leadership: handle.leadership.clone(),
             has_lapsed: false,
             started: Instant::now(),
             pace: Pace::new(Instant::now()),
@@ -66,23 +68,25 @@ impl Driver {
             awaiting_save: HashMap::new(),
             awaiting_next_batch: Vec::new(),
             awaiting_batch: Vec::new(),
-            watchers: HashMap::new(),
+            watchers: Watchers::default(),
         }
     }
 
     /// Serves calls until the store fails, or another may lead. Going on would mean promising what a crash or a
     /// successor could take back.
     pub async fn run(mut self, inbox: &mut mpsc::Receiver<Call>) -> anyhow::Result<()> {
-        let mut calls = Vec::new();
+        let (mut calls, mut alarm) = (Vec::new(), pin!(sleep_until(self.started)));
         loop {
             self.flush_due();
             while self.settle() {}
             if self.has_lapsed {
                 break;
             }
-            let deadline =
-                self.cluster.next_deadline().map(|millis| self.started + Duration::from_millis(millis));
-            let deadline = deadline.into_iter().chain(self.flushes.peek().map(|next| next.0.0)).min();
+            let deadline = self.next_deadline();
+            // An alarm that comes early does no harm, and setting one takes a lock and may wake another thread.
+            if let Some(deadline) = deadline.filter(|&it| it < alarm.deadline() || alarm.is_elapsed()) {
+                alarm.as_mut().reset(deadline);
+            }
             tokio::select! {
                 biased;
                 Some(written) = self.writing.join_next() => {
@@ -91,16 +95,22 @@ impl Driver {
                     self.note(stored);
                 }
                 1.. = inbox.recv_many(&mut calls, INBOX) => {
-                    if !self.role.leads() {
+                    if !self.leadership.leads() {
                         break;
                     }
                     calls.drain(..).for_each(|call| call(&mut self));
                 }
-                () = tokio::time::sleep_until(deadline.unwrap_or(self.started)), if deadline.is_some() => {}
+                () = &mut alarm, if deadline.is_some() => {}
                 else => break,
             }
         }
         Ok(())
+    }
+
+    fn next_deadline(&self) -> Option<Instant> {
+        let core = self.cluster.next_deadline().map(|millis| self.started + Duration::from_millis(millis));
+        let flush = self.flushes.peek().map(|&Reverse((due, _))| due);
+        [core, flush, self.watchers.next_deadline()].into_iter().flatten().min()
     }
 
     fn now(&self) -> Now {
@@ -128,8 +138,12 @@ impl Driver {
         self.note(if is_linked { Event::NodeSaid(name, message) } else { Event::NodeDetached(name) });
     }
 
+    /// Sends what was held back for masters and watchers, and has waited long enough.
     fn flush_due(&mut self) {
-        while let Some(&Reverse((_, attempt))) = self.flushes.peek().filter(|next| next.0.0 <= Instant::now())
+        let now = Instant::now();
+        self.watchers.catch_up(&self.cluster, now);
+        while let Some(&Reverse((due, attempt))) = self.flushes.peek()
+            && due <= now
         {
             self.flushes.pop();
             if !self.masters.flush(&attempt) {
@@ -138,8 +152,9 @@ impl Driver {
         }
     }
 
+    /// Returns false if the master's link was dropped.
     fn tell_master(&mut self, attempt: AttemptId, message: ToMaster) -> bool {
-        let Some(gap) = self.pace.masters_gap() else { return self.masters.send(&attempt, message) };
+        let Some(gap) = self.pace.news_gap() else { return self.masters.send(&attempt, message) };
         let was_holding = self.masters.is_holding(&attempt);
         let is_linked = self.masters.send_or_hold(&attempt, message);
         if !was_holding && self.masters.is_holding(&attempt) {
@@ -175,19 +190,11 @@ impl Driver {
         Event::Stored
     }
 
-    /// Follows an application from `current` on. The channel closes after the final state.
-    pub fn watch(&mut self, id: ApplicationId, current: Application) -> watch::Receiver<Application> {
-        if current.state().is_final() {
-            return watch::channel(current).1;
-        }
-        self.watchers.entry(id).or_insert_with(|| watch::Sender::new(current)).subscribe()
-    }
-
     /// Returns whether carrying out the effects gave the core further events.
     fn settle(&mut self) -> bool {
         let effects = self.cluster.settle(self.now());
         // The process may have been paused since it last looked.
-        if !self.role.leads() {
+        if !self.leadership.leads() {
             self.has_lapsed = true;
             return false;
         }
@@ -197,6 +204,7 @@ impl Driver {
         again
     }
 
+    /// Returns the event that results at once, if one does.
     fn carry_out(&mut self, effect: Effect) -> Option<Event> {
         match effect {
             Effect::Store(batch) => return self.write(batch),
@@ -212,18 +220,14 @@ impl Driver {
             }
             Effect::ToMaster(attempt, mut message) => {
                 let user = &self.cluster.record(attempt.application_id())?.user;
-                message.grants.iter_mut().for_each(|grant| self.credentials.sign_grant(grant, user));
-                for kept in message.registered.iter_mut().flat_map(|registered| &mut registered.kept) {
-                    self.credentials.sign_grant(kept, user);
-                    kept.container_token.clear();
-                }
+                self.credentials.sign_grants(&mut message, user);
                 return (!self.tell_master(attempt, message)).then_some(Event::MasterDetached(attempt));
             }
             Effect::DismissNode(name) => {
                 self.nodes.close(&name, Status::unavailable("this node was given up, or is stopping"));
             }
             Effect::DismissMaster(attempt) => self.masters.close(&attempt, attempt_is_over(attempt)),
-            Effect::Changed(id) => self.show(id),
+            Effect::Changed(id) => self.watchers.changed(&self.cluster, id, self.pace.news_gap()),
         }
         None
     }
@@ -233,17 +237,5 @@ impl Driver {
         let Some(store) = self.store.take() else { return Some(self.stored()) };
         self.writing.spawn(store.commit(batch));
         None
-    }
-
-    fn show(&mut self, id: ApplicationId) {
-        let Some(watchers) = self.watchers.get(&id) else { return };
-        let latest = self.cluster.application(id).filter(|_| !watchers.is_closed());
-        let goes_on = latest.as_ref().is_some_and(|latest| !latest.state().is_final());
-        if let Some(latest) = latest.filter(|latest| *latest != *watchers.borrow()) {
-            watchers.send_replace(latest);
-        }
-        if !goes_on {
-            self.watchers.remove(&id);
-        }
     }
 }

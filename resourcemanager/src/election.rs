@@ -48,7 +48,7 @@ impl Candidate {
                 never = turn_away(&mut inbox) => match never {},
             };
             let cause = self.lead(office, snapshot, &mut inbox).await;
-            self.handle.role.set(None).await;
+            self.handle.leadership.set(None).await;
             tracing::warn!("no longer the leader: {cause:#}");
             sleep(PAUSE).await;
         }
@@ -114,13 +114,13 @@ impl Candidate {
         snapshot: Snapshot,
         inbox: &mut mpsc::Receiver<Call>,
     ) -> anyhow::Error {
-        let Handle { credentials, uploads, queue_file, role, .. } = &self.handle;
+        let Handle { credentials, uploads, queue_file, leadership, .. } = &self.handle;
         let settings = Settings { queues: queue_file.read_again(), ..self.settings.clone() };
         *credentials.standings.write() = snapshot.standings.clone();
         uploads.doubt_stock();
         let (deadline, epoch) = (office.deadline(), snapshot.epoch);
         let driver = Driver::new(settings, snapshot, Some(Store::Etcd(office)), &self.handle);
-        role.set(Some(deadline.clone())).await;
+        leadership.set(Some(deadline.clone())).await;
         tracing::info!("leading, in epoch {epoch}");
         let outcome = tokio::select! {
             () = deadline.passed() => Ok(()),

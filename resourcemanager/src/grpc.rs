@@ -55,7 +55,7 @@ pub fn routes(handle: &Handle) -> anyhow::Result<Routes> {
         master_service_server::SERVICE_NAME,
         node_service_server::SERVICE_NAME,
     ];
-    let mut routes = introspection::add_to(routes, &names, &handle.role.health, authenticate)?;
+    let mut routes = introspection::add_to(routes, &names, &handle.leadership.health, authenticate)?;
     // Prometheus speaks HTTP/2, so this port serves it too, as each node's does.
     let router = routes.axum_router_mut();
     *router = std::mem::take(router).merge(metrics::routes(handle));

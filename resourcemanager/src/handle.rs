@@ -3,38 +3,31 @@
 //! all, and the rest are only listed.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use ryarn_proto::{
-    Application, ApplicationId, ApplicationState, Chunk, DownloadRequest, FromMaster, FromNode, KeyHolder,
-    ListApplicationsRequest, ListApplicationsResponse, NewApplicationResponse, Node, NodeAccess, Outcome,
-    Submission, SubmissionKey, SubmitResponse, ToMaster, ToNode,
+    Application, ApplicationId, ApplicationState, Chunk, DownloadRequest, KeyHolder, ListApplicationsRequest,
+    ListApplicationsResponse, NewApplicationResponse, Node, NodeAccess, Outcome, Submission, SubmissionKey,
+    SubmitResponse,
 };
 use tokio::sync::{mpsc, oneshot, watch};
-use tokio_stream::{Stream, StreamExt};
+use tokio_stream::Stream;
 use tonic::Status;
 
-use crate::access::QueueFile;
 use crate::cluster::{Event, check_name};
 use crate::collected_logs::Collection;
 use crate::credentials::{Caller, Credentials};
 use crate::driver::{Call, Driver};
-use crate::links::Opened;
-use crate::role::Role;
+use crate::leadership::Leadership;
+use crate::queue_file::QueueFile;
 use crate::sessions::Sessions;
 use crate::timelines::Timelines;
 use crate::uploads::Uploads;
 
 /// With the longest diagnostics, a page still fits in one gRPC message.
 pub(crate) const PAGE: usize = 128;
-/// A peer whose message took the core this long rests for a multiple of that time. The core may merely have
-/// been paused, so the rest stays far below any expiry.
-const COSTLY: Duration = Duration::from_millis(1);
-const REST_FACTOR: u32 = 9;
-const MAX_REST: Duration = Duration::from_millis(100);
 
 /// Messages towards a peer. An error is the last.
-type Outgoing<Message> = mpsc::Receiver<Result<Message, Status>>;
+pub(crate) type Outgoing<Message> = mpsc::Receiver<Result<Message, Status>>;
 
 /// A cheap, cloneable connection to a ResourceManager in this process.
 #[derive(Clone)]
@@ -47,7 +40,7 @@ pub struct Handle {
     pub(crate) collection: Option<Arc<Collection>>,
     pub(crate) sessions: Arc<Sessions>,
     pub(crate) timelines: Arc<Timelines>,
-    pub(crate) role: Arc<Role>,
+    pub(crate) leadership: Arc<Leadership>,
     pub(crate) hadoop_addresses: Arc<str>,
 }
 
@@ -64,13 +57,13 @@ pub(crate) fn stopped<Cause>(_: Cause) -> Status {
 impl Handle {
     /// False on a standby, which refuses every call as unavailable.
     pub fn leads(&self) -> bool {
-        self.role.leads()
+        self.leadership.leads()
     }
 
     /// Tells whose token this is.
     pub fn authenticate(&self, token: &str) -> Result<Caller, Status> {
         // A standby has not heard of the latest revocations.
-        self.role.require_lead()?;
+        self.leadership.require_lead()?;
         self.credentials.authenticate(token)
     }
 
@@ -108,7 +101,7 @@ impl Handle {
         caller: &Caller,
         chunks: impl Stream<Item = Result<Chunk, Status>> + Unpin,
     ) -> Result<String, Status> {
-        self.role.require_lead()?;
+        self.leadership.require_lead()?;
         self.uploads.clone().receive(caller.user()?, chunks).await
     }
 
@@ -155,7 +148,7 @@ impl Handle {
         self.call(move |driver| {
             viewer.record(&driver.cluster, id)?;
             let current = driver.cluster.application(id).ok_or_else(|| unknown(id))?;
-            Ok(driver.watch(id, current))
+            Ok(driver.watchers.watch(id, current))
         })
         .await
     }
@@ -181,8 +174,13 @@ impl Handle {
         states.sort();
         self.call(move |Driver { cluster, .. }| {
             let is_wanted = |state| states.is_empty() || states.binary_search(&state).is_ok();
-            let mut ids =
-                cluster.application_ids(request.after).filter(|&id| cluster.state(id).is_some_and(is_wanted));
+            // The history may be long, and has only final states.
+            let all: &mut dyn Iterator<Item = ApplicationId> =
+                match states.is_empty() || states.iter().any(|state| state.is_final()) {
+                    true => &mut cluster.application_ids(request.after),
+                    false => &mut cluster.live_ids(request.after),
+                };
+            let mut ids = all.filter(|&id| cluster.state(id).is_some_and(is_wanted));
             let applications: Vec<_> =
                 ids.by_ref().take(PAGE).filter_map(|id| viewer.listed(cluster, id)).collect();
             let next = ids.next().and_then(|_| applications.last()?.id);
@@ -208,31 +206,6 @@ impl Handle {
         Ok(nodes.into_iter().map(|node| self.credentials.log_access(node, id, &reader)).collect())
     }
 
-    /// Registers a node with the first of its messages, and serves it until either side ends the stream.
-    pub async fn attach_node(
-        &self,
-        caller: &Caller,
-        mut incoming: impl Stream<Item = Result<FromNode, Status>> + Send + Unpin + 'static,
-    ) -> Result<Outgoing<ToNode>, Status> {
-        let name = caller.node()?;
-        let first = incoming.try_next().await?.unwrap_or_default();
-        let peer = name.clone();
-        let attach = move |driver: &mut Driver| {
-            driver.handle(Event::NodeAttached(peer.clone(), first)).map(|()| driver.nodes.open(peer))
-        };
-        let Opened { id, outgoing, closed } = self.call(attach).await?;
-        let mut gap_millis = 0;
-        self.relay(incoming, closed, move |driver, message| match message {
-            _ if !driver.nodes.is_current(&name, id) => {}
-            Ok(message) => driver.hear_node(name.clone(), message, &mut gap_millis),
-            Err(end) => {
-                driver.nodes.close(&name, end);
-                driver.note(Event::NodeDetached(name.clone()));
-            }
-        });
-        Ok(outgoing)
-    }
-
     /// Reads an upload for a node, if its user has a live application.
     pub async fn download(
         &self,
@@ -245,29 +218,6 @@ impl Handle {
             return Err(Status::permission_denied(format!("{:?} has no live application", request.user)));
         }
         self.uploads.send(&request.user, &request.hash).await
-    }
-
-    /// Registers a master, and serves it until either side ends the stream.
-    pub async fn attach_master(
-        &self,
-        caller: &Caller,
-        incoming: impl Stream<Item = Result<FromMaster, Status>> + Send + Unpin + 'static,
-    ) -> Result<Outgoing<ToMaster>, Status> {
-        let attempt = caller.master()?;
-        let attach = move |driver: &mut Driver| {
-            driver.handle(Event::MasterAttached(attempt)).map(|()| driver.masters.open(attempt))
-        };
-        let Opened { id, outgoing, closed } = self.call(attach).await?;
-        self.relay(incoming, closed, move |driver, message| {
-            if driver.masters.is_current(&attempt, id)
-                && let Err(end) =
-                    message.and_then(|message| driver.handle(Event::MasterSaid(attempt, message)))
-            {
-                driver.masters.close(&attempt, end);
-                driver.note(Event::MasterDetached(attempt));
-            }
-        });
-        Ok(outgoing)
     }
 
     /// Durably records that the calling master is about to publish its result.
@@ -289,36 +239,5 @@ impl Handle {
             self.add_last_spans(attempt, spans);
         }
         saved.await.map_err(stopped)
-    }
-
-    /// Has the driver `deliver` each of a peer's messages, and then an error for the end of its stream. A
-    /// peer has one message in the inbox at a time, and waits after a costly one, so one that floods cannot
-    /// crowd out the others.
-    fn relay<Message: Send + 'static>(
-        &self,
-        mut incoming: impl Stream<Item = Result<Message, Status>> + Send + Unpin + 'static,
-        mut closed: oneshot::Receiver<()>,
-        mut deliver: impl FnMut(&mut Driver, Result<Message, Status>) + Send + 'static,
-    ) {
-        let handle = self.clone();
-        tokio::spawn(async move {
-            loop {
-                let message = tokio::select! {
-                    biased;
-                    _ = &mut closed => return,
-                    next = incoming.next() => next.unwrap_or_else(|| Err(Status::cancelled("the caller ended the stream"))),
-                };
-                let delivered = handle.call(move |driver| {
-                    let started = Instant::now();
-                    deliver(driver, message);
-                    Ok((deliver, started.elapsed()))
-                });
-                let Ok((returned, cost)) = delivered.await else { return };
-                deliver = returned;
-                if cost >= COSTLY {
-                    tokio::time::sleep((cost * REST_FACTOR).min(MAX_REST)).await;
-                }
-            }
-        });
     }
 }

@@ -62,15 +62,17 @@ impl<Peer: Eq + Hash, Message: Holdable> Links<Peer, Message> {
         self.links.get(peer).is_some_and(|link| link.id == id)
     }
 
-    /// These three return false if they found the peer gone or too far behind, and so dropped its link.
+    /// Returns false if the peer is gone or too far behind, and its link was therefore dropped.
     pub fn send(&mut self, peer: &Peer, message: Message) -> bool {
         self.post(peer, message, |_| false)
     }
 
+    /// As [`Links::send`], but a message that may wait goes with the next, or at the next flush.
     pub fn send_or_hold(&mut self, peer: &Peer, message: Message) -> bool {
         self.post(peer, message, Message::may_wait)
     }
 
+    /// As [`Links::send`], for the message that is held, if any.
     pub fn flush(&mut self, peer: &Peer) -> bool {
         let held = self.links.get_mut(peer).and_then(|link| link.held.take());
         held.is_none_or(|message| self.send(peer, message))

@@ -48,8 +48,8 @@ impl Pace {
         self.gap_millis
     }
 
-    /// How long a master's news may be held, if at all.
-    pub fn masters_gap(&self) -> Option<Duration> {
+    /// How long news for a master or a watcher may be held, if at all.
+    pub fn news_gap(&self) -> Option<Duration> {
         (self.gap_millis > 0).then(|| Duration::from_millis((self.gap_millis / MASTERS_SHARE_OF_GAP).into()))
     }
 }

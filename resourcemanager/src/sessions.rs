@@ -82,7 +82,7 @@ impl Handle {
     }
 
     pub(crate) fn authenticate_session(&self, token: &str) -> Result<Caller, Status> {
-        self.role.require_lead()?;
+        self.leadership.require_lead()?;
         let (name, generation) = narrow_claim(&self.credentials.root_key, token, PAGES)?;
         self.credentials.admit(name, generation)
     }

@@ -35,6 +35,7 @@ impl Bench {
         let settings = Settings {
             owner: "owner".into(),
             node_expiry_millis: 10_000,
+            master_expiry_millis: 60_000,
             max_finished_applications: 1,
             queues: queues(),
         };

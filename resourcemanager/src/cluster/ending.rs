@@ -62,15 +62,17 @@ impl Cluster {
 
     /// Stops all but the master, and moves on once that has gone too.
     pub(super) fn linger(&mut self, id: ApplicationId) {
-        self.dismiss_master(id);
-        let is_master = |role: &Role| matches!(role, Role::Master { .. });
-        let containers =
-            self.scheduler.containers_of(id).map(|(container, it)| (container, is_master(&it.role)));
-        let (masters, others): (Vec<_>, Vec<_>) = containers.partition(|&(_, is_master)| is_master);
-        for (container, _) in others {
-            self.stop(container, APPLICATION_ENDED, "its application has ended");
+        // The end of each container brings it here again, so only the first time looks at them all.
+        if self.live[&id].mailbox.is_some() {
+            self.dismiss_master(id);
+            let others =
+                self.scheduler.containers_of(id).map(|(container, _)| container).filter(|it| !it.is_master());
+            for container in Vec::from_iter(others) {
+                self.stop(container, APPLICATION_ENDED, "its application has ended");
+            }
         }
-        if masters.is_empty() {
+        let master = self.live[&id].record.masters.last().and_then(|master| master.container);
+        if !master.is_some_and(|master| self.scheduler.containers().contains_key(&master)) {
             self.stop_lingering(id);
         }
     }

@@ -14,11 +14,8 @@ use super::timers::Timer;
 use super::validation::{check_ask, cut_report, cut_trouble, ensure};
 use crate::scheduler::{NodeId, Role, Stage};
 
-/// How long a launched master has to attach. Its files may be large.
-const FIRST_ATTACH_MILLIS: u64 = 120_000;
-/// How long a master whose stream broke has to come back.
-pub const REATTACH_MILLIS: u64 = 30_000;
-/// In place of either, for a master that polls, unless its stream was ended on purpose. It is Hadoop's default.
+/// The least time that a master which polls has to attach, unless its stream was ended on purpose. It is Hadoop's
+/// default.
 const POLLING_ATTACH_MILLIS: u64 = 600_000;
 /// Masters beyond `max_attempts` that may try to finish publishing a decided result.
 const ATTEMPTS_AFTER_DECISION: u32 = 3;
@@ -62,12 +59,19 @@ impl Cluster {
         let Some(application) = self.touch(id) else { return };
         application.phase = Phase::Launched { registered: false };
         self.open_mailbox(id);
-        self.expect_attach(id, FIRST_ATTACH_MILLIS);
+        // Its files may be large.
+        self.expect_attach(id, 2 * self.settings.master_expiry_millis);
+    }
+
+    /// How long a master whose stream broke has to come back.
+    pub(super) fn reattach_millis(&self) -> u64 {
+        self.settings.master_expiry_millis / 2
     }
 
     pub(super) fn expect_attach(&mut self, id: ApplicationId, usual_millis: u64) {
         let polls = self.record(id).is_some_and(|record| record.submission.master_polls);
-        self.timers.set(Timer::MasterAbsent(id), if polls { POLLING_ATTACH_MILLIS } else { usual_millis });
+        let least_millis = if polls { POLLING_ATTACH_MILLIS } else { 0 };
+        self.timers.set(Timer::MasterAbsent(id), usual_millis.max(least_millis));
     }
 
     /// Notes where a master is launched, for those who look at the application.
@@ -93,7 +97,7 @@ impl Cluster {
         let Some(mailbox) = self.mailbox(attempt) else { return };
         mailbox.reset(Stream::Closed);
         self.scheduler.withdraw(attempt.application_id());
-        self.timers.set(Timer::MasterAbsent(attempt.application_id()), REATTACH_MILLIS);
+        self.timers.set(Timer::MasterAbsent(attempt.application_id()), self.reattach_millis());
     }
 
     pub(super) fn greet_master(&mut self, id: ApplicationId) {

@@ -16,13 +16,14 @@ mod mailbox;
 mod masters;
 mod membership;
 mod node_mail;
+mod obstacles;
 mod overview;
 mod records;
 mod recovery;
 mod sharing;
 mod standing;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod timers;
 mod usage;
 mod validation;
@@ -68,6 +69,9 @@ pub struct Settings {
     pub owner: String,
     /// How long a node may be silent.
     pub node_expiry_millis: u64,
+    /// How long a master may be out of touch. Half of it is for the owner of the core to end a silent stream, and
+    /// half for the master to open another.
+    pub master_expiry_millis: u64,
     /// How many finished applications are remembered. At least 1.
     pub max_finished_applications: usize,
     /// The queues to start with.
@@ -239,13 +243,7 @@ impl Cluster {
         if std::mem::take(&mut self.has_service_changed) {
             self.touched.extend(self.live.keys());
         }
-        let mut changed = Vec::new();
-        while !self.touched.is_empty() {
-            let first = changed.len();
-            changed.extend(self.touched.drain());
-            changed[first..].sort_unstable();
-            changed[first..].iter().for_each(|&id| self.advance(id));
-        }
+        let mut changed = self.advance_touched();
         self.grant_room();
         if self.review() {
             self.grant_room();
@@ -257,6 +255,24 @@ impl Cluster {
         changed.extend(self.touched.drain());
         changed.sort_unstable();
         changed.dedup();
+        self.send_mail(changed);
+        std::mem::take(&mut self.effects)
+    }
+
+    /// Lets applications take their steps until none has one left, and returns those that were looked at.
+    fn advance_touched(&mut self) -> Vec<ApplicationId> {
+        let mut seen = Vec::new();
+        while !self.touched.is_empty() {
+            let first = seen.len();
+            seen.extend(self.touched.drain());
+            seen[first..].sort_unstable();
+            seen[first..].iter().for_each(|&id| self.advance(id));
+        }
+        seen
+    }
+
+    /// Turns what has piled up for nodes, and for the masters and watchers of these applications, into effects.
+    fn send_mail(&mut self, changed: Vec<ApplicationId>) {
         self.effects.reserve(self.node_mail.len() + 2 * changed.len());
         for (node, message) in self.node_mail.drain() {
             self.effects.push(Effect::ToNode(self.members[node.0 as usize].address.name.clone(), message));
@@ -270,7 +286,6 @@ impl Cluster {
             }
             self.effects.push(Effect::Changed(id));
         }
-        std::mem::take(&mut self.effects)
     }
 
     /// The monotonic time by which [`Cluster::settle`] must be called again.
@@ -302,6 +317,7 @@ impl Cluster {
             Timer::AllDisksBad => self.fail_stranded(),
             Timer::NodesReturning => self.touched.extend(self.live.keys()),
             Timer::Vetting => self.vet(),
+            // `settle` goes on to do whichever of the two has no timer set.
             Timer::Rebalance | Timer::Review => {}
         }
     }

@@ -12,7 +12,6 @@ use ryarn_proto::{
 
 use super::application::Phase;
 use super::mailbox::{Mailbox, Stream};
-use super::masters::REATTACH_MILLIS;
 use super::membership::Presence;
 use super::timers::Timer;
 use super::validation::cut_diagnostics;
@@ -123,7 +122,7 @@ impl Cluster {
         let Some(application) = self.live.get_mut(&id) else { return };
         application.phase = Phase::Launched { registered: true };
         if application.mailbox.as_ref().is_some_and(|mailbox| mailbox.stream() == Stream::Closed) {
-            self.expect_attach(id, REATTACH_MILLIS);
+            self.expect_attach(id, self.reattach_millis());
         }
     }
 

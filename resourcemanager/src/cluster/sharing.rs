@@ -1,6 +1,4 @@
-//! Acting on the scheduler's second thoughts: surpluses, preemption, and news of why applications wait.
-
-use std::ops::Bound;
+//! Sharing the cluster among queues: moves, surpluses, preemption, and news of why applications wait.
 
 use ryarn_proto::exit_status::PREEMPTED;
 use ryarn_proto::{ApplicationId, ContainerId};
@@ -108,9 +106,8 @@ impl Cluster {
 
     /// A reason changes with what others do, which touches no application that waits.
     fn refresh_reasons(&mut self) {
-        let after = self.sharing.last_explained.map_or(Bound::Unbounded, Bound::Excluded);
         let is_stalled = |&id: &ApplicationId| self.scheduler.stalled_for(id) >= Some(STALL_MILLIS);
-        let rest = self.live_in_order.range((after, Bound::Unbounded)).copied();
+        let rest = self.live_ids(self.sharing.last_explained);
         let stalled: Vec<_> = rest.filter(is_stalled).take(EXPLAINED_PER_REVIEW).collect();
         self.sharing.last_explained = stalled.get(EXPLAINED_PER_REVIEW - 1).copied();
         self.effects.extend(stalled.into_iter().map(Effect::Changed));

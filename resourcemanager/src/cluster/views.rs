@@ -50,6 +50,10 @@ pub struct Entry<'a> {
     pub finished_at: u64,
 }
 
+fn beyond(id: Option<ApplicationId>) -> (Bound<ApplicationId>, Bound<ApplicationId>) {
+    (id.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded)
+}
+
 impl application::Application {
     pub(super) fn state(&self) -> ApplicationState {
         match self.phase {
@@ -196,11 +200,15 @@ impl Cluster {
         }
     }
 
-    /// The ids of the applications after `after`, in order.
+    /// The ids of the unfinished applications after `after`, in order.
+    pub fn live_ids(&self, after: Option<ApplicationId>) -> impl Iterator<Item = ApplicationId> {
+        self.live_in_order.range(beyond(after)).copied()
+    }
+
+    /// The ids of all applications after `after`, in order.
     pub fn application_ids(&self, after: Option<ApplicationId>) -> impl Iterator<Item = ApplicationId> {
-        let range = (after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
-        let mut live = self.live_in_order.range(range).copied().peekable();
-        let mut finished = self.finished.range(range).map(|(&id, _)| id).peekable();
+        let mut live = self.live_ids(after).peekable();
+        let mut finished = self.finished.range(beyond(after)).map(|(&id, _)| id).peekable();
         std::iter::from_fn(move || {
             let next_finished = finished.peek().copied();
             live.next_if(|&id| next_finished.is_none_or(|other| id < other)).or_else(|| finished.next())

@@ -33,6 +33,7 @@ pub fn start_resourcemanager(system: &mut System) {
     let settings = Settings {
         owner: USER.into(),
         node_expiry_millis: 10_000,
+        master_expiry_millis: 60_000,
         max_finished_applications: 1000,
         queues: system.queues.clone(),
     };

@@ -12,4 +12,4 @@ mod peers;
 mod queues;
 mod restarts;
 mod scheduling;
-mod world;
+pub mod world;

@@ -62,6 +62,7 @@ fn start(now: u64, disk: &mut Snapshot, queues: &Queues) -> Cluster {
     let settings = Settings {
         owner: "owner".into(),
         node_expiry_millis: EXPIRY,
+        master_expiry_millis: 60_000,
         max_finished_applications: 600,
         queues: queues.clone(),
     };

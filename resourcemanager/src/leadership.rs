@@ -13,12 +13,12 @@ enum State {
     Standby,
 }
 
-pub struct Role {
+pub struct Leadership {
     state: RwLock<State>,
     pub health: Health,
 }
 
-impl Role {
+impl Leadership {
     pub fn new(has_standbys: bool) -> Self {
         let state = if has_standbys { State::Standby } else { State::Sole };
         Self { state: state.into(), health: Health::default() }
