@@ -206,3 +206,17 @@ fn a_master_that_polls_has_ten_minutes_to_find_a_new_resourcemanager() {
     });
     assert_eq!(attempts, [1, 2]);
 }
+
+#[test]
+fn a_master_has_half_of_its_expiry_to_open_another_stream() {
+    let mut world = World::with([node("a", 1024, 2)]);
+    world.cluster.settings.master_expiry_millis = 6000;
+    let id = world.submit(1);
+    world.disconnect_master(id.attempt(1));
+    let attempts = [(); 3].map(|()| {
+        world.tick();
+        world.settle();
+        world.view(id).attempt
+    });
+    assert_eq!(attempts, [1, 1, 2]);
+}
