@@ -21,6 +21,7 @@
 //!
 //! To add a kind of store, implement `Store` (in `store.rs`), and give it its scheme in `Storage::store`.
 
+mod braces;
 mod direct_file;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod fuzz;

@@ -8,11 +8,7 @@ use std::path::Path;
 
 use crate::parallel::in_parallel;
 use crate::s3::CLAIM;
-use crate::{Kind, Location, SUCCESS, Status, invalid};
-
-const MAX_ALTERNATIVES: usize = 100_000;
-/// Marks, in a pattern, where a choice within one name was made. No path holds it.
-const CHOSEN: u8 = 0;
+use crate::{Kind, Location, SUCCESS, Status, braces, invalid};
 
 /// Lists what a filter of names accepts in a folder.
 type Lister = fn(&Location, &dyn Fn(&OsStr) -> bool) -> io::Result<Vec<Status>>;
@@ -70,16 +66,12 @@ impl Location {
             base = parent;
         }
         let rest = self.path().strip_prefix(base.path()).unwrap_or(self.path());
-        let mut patterns = vec![rest.as_os_str().as_bytes().to_vec()];
+        let patterns = braces::expand(rest.as_os_str().as_bytes()).map_err(|excess| {
+            invalid(format!("{:.300} has {excess}; use `*`, or name a folder", self.to_string()))
+        })?;
         let Some(base) = base.find()? else { return Ok(Vec::new()) };
         let mut found = BTreeMap::new();
-        for _ in 0..MAX_ALTERNATIVES {
-            let Some(pattern) = patterns.pop() else { return Ok(found.into_values().collect()) };
-            if let Some(alternatives) = alternatives(&pattern) {
-                patterns.extend(alternatives);
-                continue;
-            }
-            let Some(pattern) = without_marks(pattern) else { continue };
+        for pattern in patterns {
             let mut matches = vec![base.clone()];
             for component in
                 Path::new(OsStr::from_bytes(&pattern)).iter().filter(|&component| component != "/")
@@ -90,7 +82,7 @@ impl Location {
             }
             found.extend(matches.into_iter().map(|status| (status.location.path().to_owned(), status)));
         }
-        Err(invalid(format!("{self} has over {MAX_ALTERNATIVES} alternatives; use `*`, or name a folder")))
+        Ok(found.into_values().collect())
     }
 
     /// What one component of this glob matches in one folder.
@@ -117,41 +109,6 @@ fn has_wildcards(text: &OsStr) -> bool {
 
 fn is_visible(name: &OsStr) -> bool {
     !matches!(name.as_bytes(), [b'_' | b'.', ..])
-}
-
-/// The patterns that the first innermost `{a,b}` stands for, if there is one. `[,]` is a plain comma.
-fn alternatives(pattern: &[u8]) -> Option<Vec<Vec<u8>>> {
-    let is_plain = |at: usize| pattern[..at].ends_with(b"[") && pattern[at + 1..].starts_with(b"]");
-    let mut cuts = Vec::new();
-    for (at, byte) in pattern.iter().enumerate().filter(|&(at, _)| !is_plain(at)) {
-        match (byte, cuts.first()) {
-            (b'{', _) => cuts = vec![at],
-            (b',', Some(_)) => cuts.push(at),
-            (b'}', Some(&start)) => {
-                cuts.push(at);
-                let mark: &[u8] = if pattern[start..at].contains(&b'/') { &[] } else { &[CHOSEN] };
-                let choices = cuts.windows(2).map(|ends| &pattern[ends[0] + 1..ends[1]]);
-                return Some(
-                    choices
-                        .map(|choice| [&pattern[..start], choice, mark, &pattern[at + 1..]].concat())
-                        .collect(),
-                );
-            }
-            _ => {}
-        }
-    }
-    None
-}
-
-/// `None` if choices have left a name that no file has. As in Hadoop, `data/{a,}` is not `data` too.
-fn without_marks(mut pattern: Vec<u8>) -> Option<Vec<u8>> {
-    let is_no_name = |name: &[u8]| {
-        let left: Vec<_> = name.iter().copied().filter(|&byte| byte != CHOSEN).collect();
-        left.len() < name.len() && matches!(&left[..], b"" | b"." | b"..")
-    };
-    let is_possible = !pattern.split(|&byte| byte == b'/').any(is_no_name);
-    pattern.retain(|&byte| byte != CHOSEN);
-    is_possible.then_some(pattern)
 }
 
 struct Found {

@@ -97,6 +97,10 @@ fn too_many_tasks_are_refused_before_any_work() {
 fn patterns_that_multiply_or_nest_are_refused() {
     let sandbox = Sandbox::new();
     sandbox.write("in", "a\n");
+    let (wide, deep) = (format!("{{{}}}{}", ",".repeat(60_000), "a".repeat(60_000)), "{}".repeat(60_000));
+    for glob in ["{a,b}".repeat(40), wide, deep] {
+        job(&sandbox, &["sort", &glob]).exits(2).says("over 100000 alternatives, or 32 MiB of them");
+    }
     let nested = "(".repeat(20_000) + &")".repeat(20_000);
     job(&sandbox, &["grep", &nested, "in"]).exits(2).says("nested parentheses/brackets (250)");
     job(&sandbox, &["grep", "((a{1000}){1000}){1000}", "in"]).exits(2).says("size limit of 10485760 bytes");
