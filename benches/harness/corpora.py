@@ -5,8 +5,11 @@ separator that never occurs. So invalid bytes become U+FFFD, CR becomes LF, and 
 are dropped. Every contestant gets the same cleaned file.
 """
 
+import codecs
 import gzip
 import itertools
+import re
+import shutil
 import tarfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -15,21 +18,48 @@ from harness import process
 from harness.cache import cached, scratch
 
 SOURCE_SUFFIXES = (".c", ".h", ".rst")
+# A few more than there are.
+LINUX_FILES = 80_000
 
 
 def linux_source(size: int) -> Path:
     """The first `size` bytes of the kernel's sources and documentation, in archive order."""
-    archive = _packaged_file("linux-source-6.1", "usr/src/linux-source-6.1.tar.xz")
 
     def texts() -> Iterator[bytes]:
         while True:
-            with tarfile.open(archive, "r:xz") as tar:
-                for member in tar:
-                    wanted = member.isfile() and member.name.endswith(SOURCE_SUFFIXES)
-                    if wanted and (file := tar.extractfile(member)):
-                        yield _cleaned(file.read())
+            yield from (text for name, text in _linux_files() if name.endswith(SOURCE_SUFFIXES))
 
     return cached(f"data/linux-{size}.txt", lambda path: _write(texts(), size, path))
+
+
+def linux_tree(share: float) -> Path:
+    """That share of the kernel's 78,000 files, in their folders. No name is one that Hadoop hides."""
+
+    def make(root: Path) -> None:
+        for name, text in itertools.islice(_linux_files(), round(LINUX_FILES * share)):
+            path = root / re.sub(r"/(?=[._])", "/x", name)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(text.removeprefix(codecs.BOM_UTF8))
+
+    return cached(f"data/linux-tree-{share:g}", make)
+
+
+def compressed(source: Path) -> Path:
+    """As one gzip member, which cannot be split."""
+
+    def make(path: Path) -> None:
+        with source.open("rb") as plain, gzip.open(path, "wb", compresslevel=1) as packed:
+            shutil.copyfileobj(plain, packed)
+
+    return cached(f"data/{source.name}.gz", make)
+
+
+def _linux_files() -> Iterator[tuple[str, bytes]]:
+    archive = _packaged_file("linux-source-6.1", "usr/src/linux-source-6.1.tar.xz")
+    with tarfile.open(archive, "r:xz") as tar:
+        for member in tar:
+            if member.isfile() and (file := tar.extractfile(member)):
+                yield member.name, _cleaned(file.read())
 
 
 def prose(size: int) -> Path:

@@ -73,6 +73,18 @@ def one_long_line(length: int) -> Path:
     return cached(f"data/long-line-{length}.txt", make)
 
 
+def of_width(size: int, width: int) -> Path:
+    """Random lines of another length than the usual."""
+
+    def make(path: Path) -> None:
+        rng, batch = np.random.default_rng(width), BATCH_ROWS * WIDTH // width
+        with path.open("wb") as file:
+            for done in range(0, size // width, batch):
+                file.write(_random_rows(rng, min(batch, size // width - done), width).data)
+
+    return cached(f"data/width-{width}-{size}.txt", make)
+
+
 def _random_rows(rng: np.random.Generator, count: int, width: int = WIDTH) -> Rows:
     noise = np.frombuffer(rng.bytes(count * width), np.uint8).reshape(count, width)
     rows: Rows = noise & np.uint8(63)

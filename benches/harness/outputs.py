@@ -12,7 +12,7 @@ BLOCK = 1 << 18
 
 
 def parts(path: Path) -> list[Path]:
-    """The data files of a folder in name order, or the file itself."""
+    """The data files of an output in name order, or the file itself."""
     if path.is_file():
         return [path]
     found = sorted(path.glob("part-*"))

@@ -50,8 +50,9 @@ def timed(job: Job, source: Path, output: Path) -> float:
 
 def settle(source: Path) -> None:
     """Reads the input into the page cache, and flushes what earlier runs wrote or deleted."""
-    for _ in outputs.blocks(source):
-        pass
+    for file in [source] if source.is_file() else filter(Path.is_file, source.rglob("*")):
+        for _ in outputs.blocks(file):
+            pass
     os.sync()
 
 

@@ -34,10 +34,10 @@ def speedup(work: str, ours: float, peer: str, theirs: float, at_least: float | 
     return Row(work, duration(ours), f"{peer}: {duration(theirs)}", f"{ratio:.2f}x as fast", target)
 
 
-def cost(work: str, ours: float, baseline: str, theirs: float, at_most: float) -> Row:
+def cost(work: str, ours: float, baseline: str, theirs: float, at_most: float | None) -> Row:
     """How many times a baseline's time ryarn takes."""
     ratio = ours / theirs
-    target = Target(f"at most {at_most:g}x", ratio <= at_most)
+    target = None if at_most is None else Target(f"at most {at_most:g}x", ratio <= at_most)
     against = f"{baseline}: {duration(theirs)}"
     return Row(work, duration(ours), against, f"{ratio:.2f}x the time", target)
 

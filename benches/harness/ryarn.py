@@ -46,6 +46,13 @@ class Ryarn:
         listing: list[dict[str, Any]] = json.loads(self._run("app", "list", "--json").stdout)
         return listing
 
+    def example(self, name: str) -> Path:
+        """A program of `examples/` that was built with this executable."""
+        path = self.executable.parent / "examples" / name
+        if not path.is_file():
+            raise Failure(f"{path} does not exist; build it with `--example {name}`")
+        return path
+
     def sort(self, source: Path, output: Path) -> None:
         self.mr("sort", source, output)
 
@@ -145,6 +152,8 @@ def locate(path: Path | None) -> Ryarn:
     """The executable at `path`, or else a fresh release build of this checkout."""
     if path is None:
         path = build("--bin", "ryarn")
+        for example in "join", "traffic":
+            build("--example", example)
     if not path.is_file():
         raise SystemExit(f"{path} does not exist")
     return Ryarn(path.resolve())
