@@ -24,8 +24,13 @@ pub fn parse_host(text: &str) -> Result<String, &'static str> {
 }
 
 /// Where a daemon listens that others reach at `host`.
-pub fn any_address(host: &str) -> &'static str {
-    if host.contains(':') { "::" } else { "0.0.0.0" }
+pub fn listen_address(host: &str) -> &str {
+    match host {
+        "localhost" => LOOPBACK,
+        _ if ryarn_proto::channel::is_loopback(host) => host,
+        _ if host.contains(':') => "::",
+        _ => "0.0.0.0",
+    }
 }
 
 pub fn on_loopback(port: u16) -> std::net::SocketAddr {
@@ -49,4 +54,13 @@ pub fn free_ports(count: usize) -> anyhow::Result<Vec<u16>> {
         "cannot find {count} free ports on {LOOPBACK}; is the loopback interface up?"
     );
     Ok(ports)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_daemon_that_is_reached_on_loopback_listens_nowhere_else() {
+        let hosts = ["localhost", "127.0.0.2", "::1", "rm.example.org", "fd00::1"];
+        assert_eq!(hosts.map(super::listen_address), ["127.0.0.1", "127.0.0.2", "::1", "0.0.0.0", "::"]);
+    }
 }

@@ -9,7 +9,7 @@ use anyhow::{Context, bail};
 use ryarn_client::note;
 use ryarn_proto::channel::host_port;
 
-use crate::addresses::{FIRST_PORT, WEB_PORT, any_address, free_ports, on_loopback, parse_host};
+use crate::addresses::{FIRST_PORT, WEB_PORT, free_ports, listen_address, on_loopback, parse_host};
 use crate::keys::Keys;
 use crate::layout::{
     self, CLIENT_FILE, KEYS_FOLDER, LOOPBACK, NODE_PREFIX, RESOURCEMANAGER_FILE, Readers, SYSTEM_FOLDER,
@@ -37,7 +37,7 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
     refuse_to_overwrite(dir)?;
     let (listen_host, ports) = match host {
         None => (LOOPBACK, free_ports(2 * usize::from(nodes) + 3)?),
-        Some(host) => (any_address(host), (FIRST_PORT..=FIRST_PORT + nodes).collect()),
+        Some(host) => (listen_address(host), (FIRST_PORT..=FIRST_PORT + nodes).collect()),
     };
     let share = host.is_none().then(|| share_of_this_machine(nodes)).transpose()?;
     let reached_at = host.as_deref().unwrap_or(LOOPBACK);

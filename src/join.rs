@@ -76,7 +76,7 @@ fn write(options: &Options, dir: &Path, name: &str, credential: NodeCredential) 
     let host = options.host.as_ref().unwrap_or(&credential.host);
     let listen = match &**host {
         LOOPBACK => host_port(host, addresses::free_ports(1)?[0].into()),
-        _ => host_port(addresses::any_address(host), u32::from(addresses::FIRST_PORT) + 1),
+        _ => host_port(addresses::listen_address(host), u32::from(addresses::FIRST_PORT) + 1),
     };
     let mut node = layout::node(Path::new(""), name, listen, host);
     node.resourcemanager = options.address.clone();
