@@ -92,7 +92,7 @@ impl Handle {
         let name = user.clone();
         let id = self.call(move |driver| driver.cluster.issue_id(&name, uploads)).await?;
         let missing_uploads = self.uploads.missing(&user, named).await?;
-        Ok(NewApplicationResponse { id: Some(id), missing_uploads })
+        Ok(NewApplicationResponse { id: Some(id), missing_uploads, upload_quota: self.uploads.quota })
     }
 
     /// Stores one of the user's files, and returns its hash.

@@ -59,7 +59,7 @@ pub struct Uploads {
     folder: Location,
     /// On this machine. Unless the file area is remote, it is within `folder`.
     incoming: PathBuf,
-    quota: u64,
+    pub quota: u64,
     lifespan: Lifespan,
     accounts: Mutex<BTreeMap<String, Account>>,
     /// False while the accounts may lack what another leader did.

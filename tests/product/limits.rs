@@ -132,7 +132,10 @@ fn a_cluster_refuses_what_is_too_much_and_goes_on() {
     let _cluster = Process::spawn(&mut sandbox.program("prlimit", &line)).up();
 
     write_zeros(&sandbox, "large", 3 << 20);
-    capped(&sandbox, &["run", "--file", "large", "--", "true"]).exits(2).says("`upload_quota`");
+    capped(&sandbox, &["run", "--file", "large", "--", "true"])
+        .exits(2)
+        .says("large is the largest")
+        .says("`upload_quota`");
     write_zeros(&sandbox, "huge", 1 << 40);
     let deep = "a/".repeat(129);
     shell(&sandbox, &format!("tar --sparse -cf sparse.tar huge; mkdir -p {deep}; tar -cf deep.tar {deep}"));

@@ -16,6 +16,7 @@ use tonic::{Code, Response, Status};
 
 use crate::master::Master;
 use crate::retry::until_answered;
+use crate::upload::refuse_over_quota;
 use crate::{Error, Upload, known_hashes};
 
 /// How long a ResourceManager that has answered before may take to come back.
@@ -99,8 +100,10 @@ impl Client {
         let mut restarts = 0..MAX_RESTARTS;
         'anew: loop {
             let answer = self.call(request.clone(), Service::new_application).await?;
-            for hash in &answer.missing_uploads {
-                let Some(upload) = uploads.iter().find(|upload| upload.hash == *hash) else { continue };
+            let find = |hash: &String| uploads.iter().find(|upload| upload.hash == *hash);
+            let missing = Vec::from_iter(answer.missing_uploads.iter().filter_map(find));
+            refuse_over_quota(&missing, answer.upload_quota)?;
+            for upload in missing {
                 match self.upload(upload).await {
                     // A ResourceManager that restarts forgets the id too.
                     Err(Error::Unreachable(_)) if restarts.next().is_some() => continue 'anew,

@@ -12,6 +12,7 @@ use ryarn_proto::{ArchiveFormat, Chunk, LaunchFile, launch_file};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::sync::mpsc;
 
+use crate::Error;
 use crate::known_hashes::hash_file;
 
 const CHUNK_SIZE: usize = 512 << 10;
@@ -83,6 +84,14 @@ impl Upload {
         }
     }
 
+    /// Zero for a file that has gone, which is reported when it is sent.
+    fn length(&self) -> u64 {
+        match &self.content {
+            Content::File(path) => path.metadata().map_or(0, |metadata| metadata.len()),
+            Content::Bytes(bytes) => bytes.len() as u64,
+        }
+    }
+
     /// Sends the content, until its end or until nobody listens.
     pub(crate) async fn send(&self, chunks: mpsc::Sender<Chunk>) -> io::Result<()> {
         let mut reader: Box<dyn AsyncRead + Send + Unpin> = match &self.content {
@@ -98,6 +107,19 @@ impl Upload {
         }
         Ok(())
     }
+}
+
+/// Spares the sending of files that the cluster would refuse only once it had a whole quota of them.
+pub(crate) fn refuse_over_quota(uploads: &[&Upload], quota: u64) -> Result<(), Error> {
+    let total = uploads.iter().fold(0u64, |total, upload| total.saturating_add(upload.length()));
+    let Some(largest) = uploads.iter().max_by_key(|upload| upload.length()).filter(|_| total > quota) else {
+        return Ok(());
+    };
+    Err(Error::Refused(format!(
+        "the files to send, of which {} is the largest, have {total} bytes, and a user's uploads may have {quota}; \
+         send less, or raise `upload_quota` in resourcemanager.toml",
+        largest.name()
+    )))
 }
 
 /// The format of an archive, by the end of its name.
