@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 
 use crate::counters::*;
-use crate::engine::{MapFiles, Run, SortBuffer, merge_all};
+use crate::engine::{MapFiles, MapTarget, Run, SortBuffer, merge_all};
 use crate::failure::contain;
 use crate::input::MapInput;
 use crate::wire::{Done, Split};
@@ -20,19 +20,30 @@ impl Job {
         files: &MapFiles,
         part: &[u8],
     ) -> Result<Done> {
-        let format = contain(|| (self.new_format)(task.settings()))?;
-        let input = MapInput { task: &task, format: &*format, pieces: &split.pieces };
         if task.job.reducers > 0 {
-            let fingerprint = (self.sorting_map)(input, buffer, files)?;
+            let fingerprint = self.sort_split(&task, split, buffer, MapTarget::Files(files))?;
             return Ok(Done { fingerprint, ..done(task, String::new())? });
         }
+        let format = contain(|| (self.new_format)(task.settings()))?;
+        let input = MapInput { task: &task, format: &*format, pieces: &split.pieces };
         let mut out = self.create_part(part, 'm', number, &task)?;
         self.writing_map.as_ref().context("the job needs reducers")?(input, &mut out)?;
         let name = out.finish(&task, MAP_OUTPUT_RECORDS)?;
         done(task, name)
     }
 
-    /// `runs` are the partition's runs, one for each map, in the maps' order.
+    pub(crate) fn sort_split(
+        &self,
+        task: &Task,
+        split: &Split,
+        buffer: &mut SortBuffer,
+        target: MapTarget,
+    ) -> Result<u64> {
+        let format = contain(|| (self.new_format)(task.settings()))?;
+        (self.sorting_map)(MapInput { task, format: &*format, pieces: &split.pieces }, buffer, target)
+    }
+
+    /// `runs` are the partition's runs, one for each map or bundle of maps, in the maps' order.
     pub(crate) fn run_reduce(&self, task: Task, number: u32, runs: Vec<Run>, part: &[u8]) -> Result<Done> {
         task.count(SHUFFLED_MAPS, runs.len() as u64);
         task.count(MERGED_MAP_OUTPUTS, runs.len() as u64);
@@ -51,7 +62,7 @@ impl Job {
     }
 }
 
-fn done(task: Task, part_name: String) -> Result<Done> {
+pub(crate) fn done(task: Task, part_name: String) -> Result<Done> {
     let size = task.job.progress.snapshot().size;
-    Ok(Done { counters: task.into_counters().map_err(permanent)?, part_name, size, fingerprint: 0 })
+    Ok(Done { counters: task.into_counters().map_err(permanent)?, part_name, size, ..Done::default() })
 }

@@ -5,7 +5,7 @@ use anyhow::Result;
 use ryarn_storage::Storage;
 
 use crate::client::{InputFile, Sampler};
-use crate::engine::{Collector, CombineTable, Combiner, MapFiles, Merge, NoFold, SortBuffer};
+use crate::engine::{Collector, CombineTable, Combiner, MapTarget, Merge, NoFold, SortBuffer};
 use crate::failure::contain;
 use crate::input::{InputFormat, Lines, MapInput};
 use crate::output::PartStyle;
@@ -18,7 +18,7 @@ type NewFormat = dyn Fn(&Settings) -> Result<Box<dyn InputFormat>> + Send + Sync
 /// May add to the settings.
 type OwnSplits = fn(Vec<InputFile>, &Storage, &mut Settings, &Tuning) -> Result<Vec<Split>>;
 /// Returns the fingerprint of the map's output.
-type SortingMap = dyn Fn(MapInput, &mut SortBuffer, &MapFiles) -> Result<u64> + Send + Sync;
+type SortingMap = dyn Fn(MapInput, &mut SortBuffer, MapTarget) -> Result<u64> + Send + Sync;
 type WritingMap = dyn Fn(MapInput, &mut Output) -> Result<()> + Send + Sync;
 type SamplingMap = dyn Fn(MapInput, &mut Sampler) -> Result<()> + Send + Sync;
 type Reduce = dyn Fn(&Task, Merge, &mut Output) -> Result<()> + Send + Sync;
@@ -51,8 +51,8 @@ impl Job {
         let job = Self {
             name,
             new_format: Box::new(|settings| Ok(Box::new(Lines::new(settings)))),
-            sorting_map: Box::new(move |input, buffer, files| {
-                let mut collector = Collector::new(input.task, buffer, files, NoFold, 0);
+            sorting_map: Box::new(move |input, buffer, target| {
+                let mut collector = Collector::new(input.task, buffer, target, NoFold, 0);
                 input.feed(new_mapper, &mut collector)?;
                 collector.finish()
             }),
@@ -86,8 +86,8 @@ impl<M: Mapper> JobBuilder<M> {
         const { assert!(!M::SORT_VALUES, "values that are sorted cannot be combined") };
         let new_mapper = self.new_mapper;
         self.job.combines = true;
-        self.job.sorting_map = Box::new(move |input, buffer, files| {
-            let mut table = CombineTable::new(input, buffer, files, Combiner::<M, V, _>::new(fold));
+        self.job.sorting_map = Box::new(move |input, buffer, target| {
+            let mut table = CombineTable::new(input, buffer, target, Combiner::<M, V, _>::new(fold));
             input.feed(new_mapper, &mut table)?;
             table.finish()
         });

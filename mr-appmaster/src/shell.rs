@@ -7,12 +7,12 @@ use prost::Message;
 use ryarn_client::master::{Event as ClusterEvent, Master};
 use ryarn_mapreduce::wire::assignment::Work;
 use ryarn_mapreduce::wire::to_worker::Order;
-use ryarn_mapreduce::wire::{Assignment, Plan, WORKER_SECRET};
+use ryarn_mapreduce::wire::{Assignment, Follower, MapWork, Plan, WORKER_SECRET};
 use ryarn_proto::{ContainerId, FinalStatus, Grant, Outcome, Report};
 use tokio::task::{JoinError, spawn_blocking};
 use tokio::time::{Instant, sleep_until};
 
-use crate::job::{Attempt, Effect, Event, Job, Kind, Part};
+use crate::job::{Attempt, Effect, Event, Followers, Job, Kind, Part};
 use crate::journal::Journal;
 use crate::staging::Staging;
 use crate::workers::Workers;
@@ -150,7 +150,9 @@ impl Shell<'_> {
                 match effect {
                     Effect::Ask(ask) => self.master.ask(ask),
                     Effect::Start(grant) => self.start(grant),
-                    Effect::Assign(container, attempt) => self.assign(container, attempt),
+                    Effect::Assign(container, attempt, followers) => {
+                        self.assign(container, attempt, followers)
+                    }
                     Effect::Tell(container, outputs) => {
                         self.workers.send(container, Order::MapOutputs(outputs))
                     }
@@ -186,12 +188,22 @@ impl Shell<'_> {
         self.master.start(grant, launch);
     }
 
-    fn assign(&self, container: ContainerId, attempt: Attempt) {
+    fn assign(&self, container: ContainerId, attempt: Attempt, followers: Followers) {
         let master = self.master.attempt();
         let name = attempt.name(master);
-        tracing::info!("{name} runs in {container}");
+        match followers.count() {
+            0 => tracing::info!("{name} runs in {container}"),
+            count => tracing::info!("{name} runs in {container}, followed by up to {count} maps"),
+        }
+        let split = |attempt: Attempt| Some(self.plan.splits[attempt.task as usize].clone());
         let work = match attempt.kind {
-            Kind::Map => Work::Map(self.plan.splits[attempt.task as usize].clone()),
+            Kind::Map => Work::Map(MapWork {
+                split: split(attempt),
+                followers: (followers.attempts(attempt))
+                    .map(|next| Follower { attempt: next.name(master), split: split(next) })
+                    .collect(),
+                needs_all_followers: matches!(followers, Followers::Fixed(_)),
+            }),
             Kind::Reduce => Work::ReduceOfMaps(self.plan.splits.len() as u32),
         };
         let file = self.job.writes_part(attempt.kind).then(|| self.staging.file(master.number, &name));

@@ -15,6 +15,7 @@ mod faults;
 mod programs;
 mod scenario;
 mod system;
+mod tally;
 mod trace;
 mod world;
 
@@ -23,6 +24,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
 use std::{fmt, thread};
 
+use crate::scenario::Scenario;
+pub use crate::tally::{Load, Tally};
 use crate::trace::Trace;
 use crate::world::World;
 
@@ -83,11 +86,16 @@ impl fmt::Display for Violation {
 
 /// Runs one seed, and hands `trace` a line for each step.
 pub fn run(seed: u64, trace: Option<&mut dyn FnMut(String)>) -> Result<Summary, Violation> {
-    catch_unwind(AssertUnwindSafe(|| World::new(seed, Trace(trace)).run())).map_err(|panic| {
+    catch_unwind(AssertUnwindSafe(|| World::of_seed(seed, Trace(trace)).run().0)).map_err(|panic| {
         let text =
             panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
         Violation { seed, complaint: text.unwrap_or("a panic").into() }
     })
+}
+
+/// Runs one large job on a calm cluster of so many nodes, with every check.
+pub fn scale(nodes: u32) -> (Summary, Tally) {
+    World::new(Scenario::large(nodes), fastrand::Rng::with_seed(0), Trace(None)).run()
 }
 
 /// Runs seeds on all cores, and returns the first violations among them, up to `max_violations`.

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use clap::Parser;
-use ryarn_simulator::{run, run_all};
+use ryarn_simulator::{run, run_all, scale};
 
 /// Runs ryarn's cores under seeded faults. Exits with 1 if a check fails.
 #[derive(Parser)]
@@ -20,6 +20,14 @@ enum Command {
     },
     /// Print every step of one seed.
     Trace { seed: u64 },
+    /// Count what one large job costs the ResourceManager and its master, without faults.
+    ///
+    /// Each node has four slots. The job has twenty maps for each node, and a reduce for every fifth, and each
+    /// task takes 5 to 10 seconds.
+    Scale {
+        #[arg(value_parser = clap::value_parser!(u32).range(1..=2000))]
+        nodes: u32,
+    },
 }
 
 fn main() -> ExitCode {
@@ -30,6 +38,11 @@ fn main() -> ExitCode {
             // A trace shows where a panic came from.
             std::panic::set_hook(Box::new(|_| {}));
             run_all(first..end, max_violations.into())
+        }
+        Command::Scale { nodes } => {
+            let (summary, tally) = scale(nodes);
+            tally.to_string().lines().for_each(|line| print(line.into()));
+            (summary, Vec::new())
         }
         Command::Trace { seed } => match run(seed, Some(&mut print)) {
             Ok(summary) => (summary, Vec::new()),

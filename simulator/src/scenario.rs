@@ -17,6 +17,8 @@ pub const TASK_TIMEOUT: Millis = 15_000;
 /// The input of every task, in bytes.
 pub const TASK_SIZE: u64 = 1000;
 
+const FEW_MAPS: u32 = 12;
+
 pub fn master_size() -> Resources {
     Resources::new(256, 0)
 }
@@ -91,6 +93,40 @@ impl Scenario {
         if random.u32(..4) == 0 { scenario.shared(random) } else { scenario }
     }
 
+    /// Gives the jobs many short maps, which run in bundles.
+    pub fn with_slight_maps(mut self) -> Self {
+        for job in self.jobs.iter_mut().filter_map(Arc::get_mut).filter(|job| job.fleet.is_none()) {
+            (job.maps, job.task_millis) = (5 * job.maps, 60);
+            job.doomed_map = job.doomed_map.map(|map| 5 * map);
+        }
+        self
+    }
+
+    pub fn large(nodes: u32) -> Self {
+        let size = Resources::new(512, 1000);
+        let job = JobShape {
+            submitted_at: 3000,
+            killed_after: None,
+            maps: 20 * nodes,
+            reduces: nodes.div_ceil(5),
+            task_millis: 10_000,
+            is_deterministic: true,
+            doomed_map: None,
+            map_size: size.clone(),
+            reduce_size: size,
+            slowstart: 0.05,
+            speculates: true,
+            ..JobShape::draw(&mut Rng::with_seed(0))
+        };
+        Self {
+            nodes: vec![Resources::new(2560, 4000); nodes as usize],
+            jobs: vec![Arc::new(job)],
+            weather: Weather::default(),
+            strikes: 0,
+            ..Self::draw_for_one_team(&mut Rng::with_seed(0))
+        }
+    }
+
     /// Adds queues and other frameworks. Half of these runs are calm, so that deadlines can be checked.
     fn shared(mut self, random: &mut Rng) -> Self {
         let [prod, batch] = pick(random, [[100, 0], [100, 0], [50, 50], [30, 0]]);
@@ -158,7 +194,7 @@ impl Scenario {
 
 impl JobShape {
     fn draw(random: &mut Rng) -> Self {
-        let (maps, task_millis) = (random.u32(..=12), pick(random, [20, 500, 3000]));
+        let (maps, task_millis) = (random.u32(..=FEW_MAPS), pick(random, [20, 500, 3000]));
         let size = |random: &mut Rng| Resources::new(pick(random, [512, 512, 1024]), 1000);
         Self {
             queue: "default",
@@ -207,6 +243,7 @@ impl JobShape {
             slowstart: self.slowstart,
             task_timeout_millis: TASK_TIMEOUT,
             max_node_failures: self.node_failures,
+            bundles_maps: self.reduces > 0 && self.maps > FEW_MAPS,
             speculate_maps: self.speculates,
             speculate_reduces: self.speculates,
             ..Plan::default()

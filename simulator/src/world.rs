@@ -7,14 +7,14 @@ use crate::programs::{Client, start_resourcemanager};
 use crate::scenario::{Scenario, Weather};
 use crate::system::{Alarm, Call, Happening, Host, Input, Message, Millis, Pid, Role, System};
 use crate::trace::Trace;
-use crate::{Summary, checks};
+use crate::{Summary, Tally, checks};
 
 /// No fault strikes later than this.
 const STORM: Millis = 60_000;
 /// How long everything has to end, once nothing is wrong any more.
 const RECOVERY: Millis = 600_000;
 /// Far more than any run needs, so that one which spins without time passing fails too.
-const MAX_STEPS: u64 = 1_000_000;
+const MAX_STEPS_PER_NODE: u64 = 1_000_000;
 
 pub struct World<'a> {
     system: System,
@@ -26,9 +26,13 @@ pub struct World<'a> {
 }
 
 impl<'a> World<'a> {
-    pub fn new(seed: u64, mut trace: Trace<'a>) -> Self {
+    pub fn of_seed(seed: u64, trace: Trace<'a>) -> Self {
         let mut random = Rng::with_seed(seed);
         let scenario = Scenario::draw(&mut random);
+        Self::new(if seed % 10 < 2 { scenario.with_slight_maps() } else { scenario }, random, trace)
+    }
+
+    pub fn new(scenario: Scenario, random: Rng, mut trace: Trace<'a>) -> Self {
         trace.note(0, format_args!("{scenario:?}"));
         let mut system = System::new(&scenario, random);
         start_resourcemanager(&mut system);
@@ -45,12 +49,15 @@ impl<'a> World<'a> {
     }
 
     /// Panics if a check fails.
-    pub fn run(mut self) -> Summary {
+    pub fn run(mut self) -> (Summary, Tally) {
         let mut next_look = 0;
         while let Some(happening) = self.system.agenda.advance() {
             self.happen(happening);
             self.summary.steps += 1;
-            assert!(self.summary.steps < MAX_STEPS, "the run spins");
+            assert!(
+                self.summary.steps < MAX_STEPS_PER_NODE * self.scenario.nodes.len() as u64,
+                "the run spins"
+            );
             let now = self.system.now();
             if now < next_look || self.repairs_due > 0 {
                 continue;
@@ -65,7 +72,7 @@ impl<'a> World<'a> {
         }
         self.summary.millis = self.system.now();
         checks::conclude(&self.system, &mut self.summary);
-        self.summary
+        (self.summary, self.system.tally)
     }
 
     fn happen(&mut self, happening: Happening) {

@@ -45,20 +45,40 @@ fn terasort_gives_the_same_bytes_however_its_data_are_shuffled() {
         ("on-disk", "-Dio.sort.factor=2 -Dmapreduce.reduce.shuffle.input.buffer.percent=0"),
         ("compressed", "-Dmapreduce.map.output.compress=true"),
     ];
-    for (output, settings) in ways {
-        let sorted = mr(&cluster, &format!("terasort rows {output} {spread} {settings}")).succeeds();
-        assert!(cluster.output(output) == expected.concat(), "{output}");
-        let fetched = counter(&sorted, "Bytes fetched from other nodes");
-        assert!(fetched > 0, "{}", sorted.stderr);
-        assert_eq!(
-            fetched + counter(&sorted, "Bytes read in place"),
-            counter(&sorted, "Reduce shuffle bytes")
-        );
+    for (way, settings) in ways {
+        let has_fetched = |round: u32| {
+            let output = format!("{way}-{round}");
+            let sorted = mr(&cluster, &format!("terasort rows {output} {spread} {settings}")).succeeds();
+            assert!(cluster.output(&output) == expected.concat(), "{output}");
+            let fetched = counter(&sorted, "Bytes fetched from other nodes");
+            assert_eq!(
+                fetched + counter(&sorted, "Bytes read in place"),
+                counter(&sorted, "Reduce shuffle bytes")
+            );
+            fetched > 0
+        };
+        // Now and then one node is so much quicker that it runs every task.
+        assert!((0..10).any(has_fetched), "{way}: nothing crossed the network");
     }
 
-    mr(&cluster, "teravalidate on-disk report").succeeds();
+    mr(&cluster, "teravalidate on-disk-0 report").succeeds();
     assert_eq!(text(&cluster, "report"), "checksum\t139abefd74b2\n");
     mr(&cluster, "teravalidate rows no-report").exits(1).says("out of order").says("rows/part-m-0000");
+}
+
+#[test]
+fn hundreds_of_slight_maps_run_in_bundles_and_give_what_one_map_does() {
+    let cluster = Sandbox::with_cluster(2);
+    cluster.write(
+        "in",
+        (0..6000).map(|line| format!("{:05} {}\n", line * 7919 % 6000, line % 7)).collect::<String>(),
+    );
+    mr(&cluster, "wordcount in whole --reducers 3").succeeds();
+    let job = mr(&cluster, "wordcount in bundled --reducers 3 -Dmapred.max.split.size=80").succeeds();
+    assert!(cluster.output("bundled") == cluster.output("whole"));
+    assert_eq!([counter(&job, "Map input records"), counter(&job, "Shuffled Maps ")], [6000, 3 * 600]);
+    let id = job.stderr.split([' ', ':']).find(|word| word.starts_with("application_")).unwrap();
+    assert!(cluster.run(&["logs", id]).succeeds().stdout.contains("followed by up to"));
 }
 
 #[test]

@@ -19,6 +19,8 @@ const PROGRAM_FILE: &str = "ryarn-job";
 const MASTER_MEMORY_MIB: u64 = 256;
 /// The master holds the plan decoded, with the state of each task.
 const MASTER_BYTES_PER_PLAN_BYTE: u64 = 12;
+/// Fewer maps cost little, and each keeps its own bar in the timeline.
+const MAPS_WORTH_BUNDLING: usize = 256;
 
 /// The executables that a job ships.
 pub(crate) struct Programs {
@@ -94,6 +96,7 @@ pub(super) async fn submit(
     let name = settings.text(JOB_NAME).unwrap_or(&tasks.job).to_owned();
     let program = shipped.own.as_ref().unwrap_or(&shipped.ryarn).launch_file(PROGRAM_FILE);
     let plan = Plan {
+        bundles_maps: tasks.reducers > 0 && splits.len() >= MAPS_WORTH_BUNDLING,
         tasks: Some(tasks),
         splits,
         worker: launch(&program, wire::WORKER_COMMAND, &worker_files),

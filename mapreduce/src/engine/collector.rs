@@ -12,7 +12,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use super::fold::Fold;
 use super::sort_buffer::{UNASSIGNED, hashed_partition};
 use super::spill::Spiller;
-use super::{MapFiles, SortBuffer};
+use super::{MapTarget, SortBuffer};
 use crate::counters::{MAP_OUTPUT_BYTES, MAP_OUTPUT_RECORDS, Standard};
 use crate::failure::Latch;
 use crate::{Datum, Emit, Mapper, Task, permanent};
@@ -30,7 +30,7 @@ enum State<F> {
 
 pub(crate) struct Collector<'a, F> {
     pub(super) task: &'a Task,
-    files: &'a MapFiles,
+    target: MapTarget<'a>,
     /// The worker's own place for its buffer.
     home: &'a mut SortBuffer,
     buffer: SortBuffer,
@@ -59,7 +59,7 @@ impl<'a, F: Fold> Collector<'a, F> {
     pub fn new(
         task: &'a Task,
         home: &'a mut SortBuffer,
-        files: &'a MapFiles,
+        target: MapTarget<'a>,
         fold: F,
         reserved: usize,
     ) -> Self {
@@ -70,7 +70,7 @@ impl<'a, F: Fold> Collector<'a, F> {
         let batch_bytes = INDEX_BATCH_BYTES.min(budget / 16);
         Self {
             task,
-            files,
+            target,
             home,
             buffer,
             state,
@@ -148,7 +148,7 @@ impl<'a, F: Fold> Collector<'a, F> {
     pub fn write_output(mut self, records: Standard, bytes: Option<Standard>) -> Result<u64> {
         self.latch.check()?;
         self.index()?;
-        let fingerprint = self.await_spill()?.finish(&mut self.buffer, self.files, self.task)?;
+        let fingerprint = self.await_spill()?.finish(&mut self.buffer, self.target, self.task)?;
         *self.home = self.buffer;
         self.task.count(records, self.records);
         bytes.into_iter().for_each(|bytes| self.task.count(bytes, self.bytes));

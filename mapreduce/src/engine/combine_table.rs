@@ -1,100 +1,38 @@
-//! Combining values in a hash table, before they reach the sort.
+//! Combining values in hash tables, before they reach the sort.
 //!
-//! The table is a cache: a key that loses its slot goes on to the sort buffer, where it meets its other
-//! values again. Its size follows from the split and its hash has no seed, so it acts alike on every run.
+//! The tables are caches: a key that loses its slot goes on to the sort buffer, where it meets its other
+//! values again. Their sizes follow from the split, so they act alike on every run.
 
 use std::mem;
 
 use anyhow::Result;
 
 use super::collector::chosen_partition;
-use super::memory::{prefetch, reserve_huge};
-use super::{Collector, Combiner, MapFiles, SortBuffer};
+use super::key_cache::KeyCache;
+use super::{Collector, Combiner, MapTarget, SortBuffer};
 use crate::counters::{COMBINE_INPUT_RECORDS, COMBINE_OUTPUT_RECORDS, MAP_OUTPUT_BYTES, MAP_OUTPUT_RECORDS};
+use crate::failure::contain;
 use crate::input::MapInput;
 use crate::{Datum, Emit, Mapper};
 
-/// Longer keys pass the table by.
-const KEY_BYTES: usize = 21;
-/// Pairs wait in a batch while their buckets are fetched.
-const BATCH: usize = 32;
-const INPUT_BYTES_PER_BUCKET: u64 = 256;
+const INPUT_BYTES_PER_TABLE_BYTE: u64 = 4;
+const LEAST_TABLE_BYTES: usize = 64 << 10;
 const MAX_TABLE_BYTES: usize = 32 << 20;
-
-/// Little-endian: the key, padded with zeros; its length plus one; its partition. All zeros is no key.
-#[derive(Clone, Copy, Default, Eq)]
-struct ShortKey([u64; 3]);
-
-impl PartialEq for ShortKey {
-    #[inline]
-    fn eq(&self, other: &Self) -> bool {
-        (self.0[0] ^ other.0[0]) | (self.0[1] ^ other.0[1]) | (self.0[2] ^ other.0[2]) == 0
-    }
-}
-
-impl ShortKey {
-    /// Overlapping loads take the place of a copy of variable length.
-    #[inline]
-    fn new(key: &[u8], partition: u16) -> Self {
-        let length = key.len();
-        let word = |at: usize| key[at..].first_chunk().map_or(0, |bytes| u64::from_le_bytes(*bytes));
-        let half =
-            |at: usize| key[at..].first_chunk().map_or(0, |bytes| u64::from(u32::from_le_bytes(*bytes)));
-        let byte = |at: usize| u64::from(key[at]) << (8 * at);
-        let [first, second, third] = match length {
-            0 => [0; 3],
-            1..4 => [byte(0) | byte(length / 2) | byte(length - 1), 0, 0],
-            4..=8 => [half(0) | half(length - 4) << (8 * (length - 4)), 0, 0],
-            9..=16 => [word(0), word(length - 8) >> (8 * (16 - length)), 0],
-            _ => [word(0), word(8), word(length - 8) >> (8 * (24 - length))],
-        };
-        Self([first, second, third | (length as u64 + 1) << 40 | u64::from(partition) << 48])
-    }
-
-    #[inline]
-    fn is_some(self) -> bool {
-        self.0[2] != 0
-    }
-
-    #[inline]
-    fn hash(self) -> u64 {
-        let mix = |left: u64, right: u64| {
-            let product = u128::from(left) * u128::from(right);
-            product as u64 ^ (product >> 64) as u64
-        };
-        let [first, second, third] = self.0;
-        (mix(first ^ 0x243f_6a88_85a3_08d3, second ^ 0x1319_8a2e_0370_7344) ^ third)
-            .wrapping_mul(0x9e37_79b9_7f4a_7c15)
-    }
-
-    /// Appends the key, and returns its partition.
-    #[inline]
-    fn write(self, out: &mut Vec<u8>) -> u16 {
-        let end = out.len() + usize::from((self.0[2] >> 40) as u8) - 1;
-        out.extend_from_slice(self.0.map(u64::to_le_bytes).as_flattened());
-        out.truncate(end);
-        (self.0[2] >> 48) as u16
-    }
-}
-
-#[derive(Default)]
-struct Slot<V> {
-    key: ShortKey,
-    value: V,
-}
-
-/// One cache line, for a value of eight bytes. A key enters the second slot, and earns the first by a hit.
-#[derive(Default)]
-#[repr(align(64))]
-struct Bucket<V>([Slot<V>; 2]);
+/// The table of long keys costs memory and copies. It opens once there have been this many, unless they are
+/// rare among short ones, and closes if most of the last so many have only pushed others out.
+const LONG_KEY_TRIAL: u64 = 1 << 10;
+const RECORDS_PER_LONG_KEY: u64 = 4;
+const LONG_KEY_REVIEW: u64 = 1 << 16;
 
 pub(crate) struct CombineTable<'a, M, V, F> {
     collector: Collector<'a, Combiner<M, V, F>>,
     fold: F,
-    buckets: Vec<Bucket<V>>,
-    /// Pairs, with their buckets.
-    batch: [(Slot<V>, usize); BATCH],
-    waiting: usize,
+    /// For keys of up to 21 bytes, such as words and numbers.
+    short: KeyCache<3, V>,
+    /// For keys of up to 117 bytes, such as URLs. Longer ones are combined only after the sort.
+    long: KeyCache<15, V>,
+    long_table_bytes: usize,
+    long_keys: u64,
     scratch: Vec<u8>,
     records: u64,
     bytes: u64,
@@ -112,62 +50,67 @@ where
     pub fn new(
         input: MapInput<'a>,
         buffer: &'a mut SortBuffer,
-        files: &'a MapFiles,
+        target: MapTarget<'a>,
         combiner: Combiner<M, V, F>,
     ) -> Self {
-        let allowed = (input.task.job.tuning.sort_bytes / 4).min(MAX_TABLE_BYTES) / size_of::<Bucket<V>>();
-        let wanted =
-            input.pieces.iter().map(|piece| piece.length).sum::<u64>() / INPUT_BYTES_PER_BUCKET + 1024;
-        let count = if Self::USABLE { allowed.min(wanted as usize) } else { 0 };
-        let mut buckets = Vec::new();
-        reserve_huge(&mut buckets, count);
-        buckets.resize_with(count, Bucket::default);
+        let allowed = (input.task.job.tuning.sort_bytes / 4).min(MAX_TABLE_BYTES);
+        let wanted = input.pieces.iter().map(|piece| piece.length).sum::<u64>() / INPUT_BYTES_PER_TABLE_BYTE;
+        let bytes = if Self::USABLE { allowed.min(wanted as usize + LEAST_TABLE_BYTES) } else { 0 };
+        let long_table_bytes = bytes / 2;
         Self {
             fold: combiner.fold,
-            collector: Collector::new(input.task, buffer, files, combiner, size_of_val(buckets.as_slice())),
-            buckets,
-            batch: Default::default(),
-            waiting: 0,
+            collector: Collector::new(input.task, buffer, target, combiner, bytes + long_table_bytes),
+            short: KeyCache::of_bytes(bytes),
+            long: KeyCache::default(),
+            long_table_bytes,
+            long_keys: 0,
             scratch: Vec::new(),
             records: 0,
             bytes: 0,
         }
     }
 
-    #[inline(never)]
-    fn insert_batch(&mut self) -> Result<()> {
-        let waiting = mem::take(&mut self.waiting);
-        for (pair, bucket) in &mut self.batch[..waiting] {
-            let pair = mem::take(pair);
-            let [first, second] = &mut self.buckets[*bucket].0;
-            if first.key == pair.key {
-                (self.fold)(&mut first.value, pair.value);
-            } else if second.key == pair.key {
-                (self.fold)(&mut second.value, pair.value);
-                mem::swap(first, second);
-            } else if first.key.is_some() {
-                Self::evict(&mut self.collector, mem::replace(second, pair))?;
-            } else {
-                *first = pair;
-            }
+    #[inline]
+    fn add(&mut self, key: &[u8], partition: u16, value: V) -> Result<()> {
+        self.records += 1;
+        // Most values are never encoded, so they count at their size in memory.
+        self.bytes += (key.len() + size_of::<V>()) as u64;
+        if !self.short.takes(key) {
+            self.add_long(key, partition, value)
+        } else if self.short.enqueue(key, partition, value) {
+            self.short.insert_batch(self.fold, &mut self.collector)
+        } else {
+            Ok(())
         }
-        Ok(())
     }
 
-    #[inline]
-    fn evict(collector: &mut Collector<Combiner<M, V, F>>, slot: Slot<V>) -> Result<()> {
-        if !slot.key.is_some() {
-            return Ok(());
+    #[inline(never)]
+    fn add_long(&mut self, key: &[u8], partition: u16, value: V) -> Result<()> {
+        self.long_keys += 1;
+        if self.long_keys == LONG_KEY_TRIAL && self.records <= LONG_KEY_TRIAL * RECORDS_PER_LONG_KEY {
+            self.long = KeyCache::of_bytes(self.long_table_bytes);
+        } else if self.long_keys.is_multiple_of(LONG_KEY_REVIEW)
+            && mem::take(&mut self.long.evictions) > LONG_KEY_REVIEW / 4 * 3
+        {
+            self.long.close(self.fold, &mut self.collector)?;
         }
-        collector.push(|out| slot.key.write(out), |out| slot.value.encode(true, out))
+        if !self.long.takes(key) {
+            let write_key = |out: &mut Vec<u8>| {
+                out.extend_from_slice(key);
+                partition
+            };
+            self.collector.push(write_key, |out| value.encode(true, out))
+        } else if self.long.enqueue(key, partition, value) {
+            self.long.insert_batch(self.fold, &mut self.collector)
+        } else {
+            Ok(())
+        }
     }
 
     pub fn finish(mut self) -> Result<u64> {
-        crate::failure::contain(|| self.insert_batch())
+        let Self { short, long, fold, collector, .. } = &mut self;
+        contain(|| short.close(*fold, collector).and_then(|()| long.close(*fold, collector)))
             .map_err(|error| error.context("combining the last records"))?;
-        for slot in mem::take(&mut self.buckets).into_iter().flat_map(|bucket| bucket.0) {
-            Self::evict(&mut self.collector, slot)?;
-        }
         let task = self.collector.task;
         task.count(MAP_OUTPUT_RECORDS, self.records);
         task.count(MAP_OUTPUT_BYTES, self.bytes);
@@ -185,26 +128,14 @@ where
     #[inline]
     fn emit(&mut self, key: M::Key<'_>, value: M::Value<'_>) -> Result<()> {
         let partition = self.collector.latch.record(chosen_partition::<M>(&key, self.collector.task))?;
-        let key = key.plain().unwrap_or_else(|| {
-            self.scratch.clear();
-            key.encode(true, &mut self.scratch);
-            &self.scratch
-        });
-        self.records += 1;
-        // Most values are never encoded, so they count at their size in memory.
-        self.bytes += (key.len() + size_of::<V>()) as u64;
-        if !Self::USABLE || key.len() > KEY_BYTES || self.buckets.is_empty() {
-            let write_key = |out: &mut Vec<u8>| {
-                out.extend_from_slice(key);
-                partition
-            };
-            return self.collector.push(write_key, |out| value.encode(true, out));
+        if let Some(key) = key.plain() {
+            return self.add(key, partition, value);
         }
-        let key = ShortKey::new(key, partition);
-        let bucket = (((key.hash() >> 32) * self.buckets.len() as u64) >> 32) as usize;
-        prefetch(self.buckets.as_ptr().wrapping_add(bucket));
-        self.batch[self.waiting % BATCH] = (Slot { key, value }, bucket);
-        self.waiting += 1;
-        if self.waiting == BATCH { self.insert_batch() } else { Ok(()) }
+        let mut encoded = mem::take(&mut self.scratch);
+        encoded.clear();
+        key.encode(true, &mut encoded);
+        let added = self.add(&encoded, partition, value);
+        self.scratch = encoded;
+        added
     }
 }

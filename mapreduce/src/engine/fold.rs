@@ -4,8 +4,7 @@ use std::marker::PhantomData;
 
 use anyhow::{Context, Result};
 
-use super::run::{BLOCK_BYTES, Relation};
-use super::run_writer::RunWriter;
+use super::run::{BLOCK_BYTES, Relation, RunSink};
 use crate::datum::decode_whole;
 use crate::failure::contain;
 use crate::reducer::describe_key;
@@ -20,10 +19,10 @@ pub(crate) trait Fold: Send + 'static {
         source(self)
     }
 
-    fn push(&mut self, writer: &mut RunWriter, relation: Relation, key: &[u8], value: &[u8]) -> Result<()>;
+    fn push(&mut self, sink: &mut impl RunSink, relation: Relation, key: &[u8], value: &[u8]) -> Result<()>;
 
     /// Writes what is held back.
-    fn flush(&mut self, _writer: &mut RunWriter) -> Result<()> {
+    fn flush(&mut self, _sink: &mut impl RunSink) -> Result<()> {
         Ok(())
     }
 }
@@ -35,8 +34,8 @@ impl Fold for NoFold {
     const COMBINES: bool = false;
 
     #[inline]
-    fn push(&mut self, writer: &mut RunWriter, relation: Relation, key: &[u8], value: &[u8]) -> Result<()> {
-        writer.push(relation, key, value).context("cannot write map output")
+    fn push(&mut self, sink: &mut impl RunSink, relation: Relation, key: &[u8], value: &[u8]) -> Result<()> {
+        sink.take(relation, key, value)
     }
 }
 
@@ -71,7 +70,7 @@ where
     }
 
     #[inline]
-    fn push(&mut self, writer: &mut RunWriter, relation: Relation, key: &[u8], value: &[u8]) -> Result<()> {
+    fn push(&mut self, sink: &mut impl RunSink, relation: Relation, key: &[u8], value: &[u8]) -> Result<()> {
         if relation == Relation::SAME && self.held.is_some() {
             let sum = match &mut self.sum {
                 Some(sum) => sum,
@@ -80,10 +79,10 @@ where
             value.clone_into(&mut self.value);
             (self.fold)(sum, decode_whole(&mut self.value)?);
         } else {
-            self.flush(writer)?;
+            self.flush(sink)?;
             // One more copy of a huge key could break the memory limit, and a combiner need not run.
             if key.len() > BLOCK_BYTES {
-                return NoFold.push(writer, relation, key, value);
+                return sink.take(relation, key, value);
             }
             self.held = Some(relation);
             key.clone_into(&mut self.key);
@@ -93,11 +92,11 @@ where
     }
 
     #[inline]
-    fn flush(&mut self, writer: &mut RunWriter) -> Result<()> {
+    fn flush(&mut self, sink: &mut impl RunSink) -> Result<()> {
         if let Some(sum) = self.sum.take() {
             self.value.clear();
             sum.encode(true, &mut self.value);
         }
-        self.held.take().map_or(Ok(()), |relation| NoFold.push(writer, relation, &self.key, &self.value))
+        self.held.take().map_or(Ok(()), |relation| sink.take(relation, &self.key, &self.value))
     }
 }

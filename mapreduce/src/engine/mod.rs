@@ -4,15 +4,18 @@
 //! and every decision to spill or combine follows from the data and the settings, so the same input gives
 //! the same bytes.
 
+mod bundle;
 mod collector;
 mod combine_table;
 mod fold;
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) mod fuzz;
 mod index;
+mod key_cache;
 mod memory;
 mod merge;
 mod merge_passes;
+mod padded_key;
 mod presort;
 mod run;
 mod run_reader;
@@ -21,6 +24,7 @@ mod sort;
 mod sort_buffer;
 mod spill;
 
+pub(crate) use bundle::Bundle;
 pub(crate) use collector::Collector;
 pub(crate) use combine_table::CombineTable;
 pub(crate) use fold::{Combiner, NoFold};
@@ -31,3 +35,4 @@ pub(crate) use merge_passes::merge_all;
 pub(crate) use presort::Presort;
 pub(crate) use run::{Run, Store};
 pub(crate) use sort_buffer::SortBuffer;
+pub(crate) use spill::MapTarget;

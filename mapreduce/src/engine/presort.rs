@@ -48,9 +48,7 @@ impl<'a> Presort<'a> {
     /// Gives `take` each partition that has records, and forgets them.
     pub fn drain(&mut self, mut take: impl FnMut(Sorted) -> Result<()>) -> Result<()> {
         self.index()?;
-        let mut sorted = self.buffer.sort();
-        let partitions = (0..self.job.reducers).map(|partition| sorted.take_partition(partition, self.job));
-        partitions.filter(|records| records.iter().next().is_some()).try_for_each(&mut take)?;
+        self.buffer.sort().partitions(&self.job.cut_points).try_for_each(|(_, records)| take(records))?;
         self.buffer.clear();
         Ok(())
     }

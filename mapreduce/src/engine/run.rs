@@ -14,6 +14,7 @@ use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use anyhow::Result;
 use bytes::Bytes;
 
 use super::Extent;
@@ -60,6 +61,17 @@ pub(super) fn shared_prefix(left: &[u8], right: &[u8]) -> usize {
         shared += 8;
     }
     shared + left[shared..].iter().zip(&right[shared..]).take_while(|(left, right)| left == right).count()
+}
+
+/// Takes a map's sorted records.
+pub(crate) trait RunSink {
+    /// Whether a total order must come cut into its partitions, rather than as one run.
+    const NEEDS_CUTS: bool;
+
+    /// Lets `source` push the records of one partition. Partitions ascend, and empty ones are left out.
+    fn take_run(&mut self, partition: u32, source: impl FnOnce(&mut Self) -> Result<()>) -> Result<()>;
+
+    fn take(&mut self, relation: Relation, key: &[u8], value: &[u8]) -> Result<()>;
 }
 
 /// What holds a run.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::run::{BLOCK_BYTES, BLOCK_HEADER, Relation};
+use super::run::{BLOCK_BYTES, BLOCK_HEADER, Relation, RunSink};
 use super::{Extent, Run, Store};
 use crate::task::JobContext;
 
@@ -22,11 +22,13 @@ pub(crate) struct RunWriter {
     /// The file offset of the buffer's first byte.
     written: u64,
     run: Extent,
+    /// By partition, up to the last that had records.
+    partitions: Vec<Extent>,
     /// Room for a compressed block, if blocks are compressed.
     compressed: Option<Vec<u8>>,
     /// Of the runs that have ended.
     pub records: u64,
-    /// A hash of the blocks' checksums, and of where the runs end.
+    /// A hash of the blocks' checksums, and of their partitions.
     pub fingerprint: u64,
 }
 
@@ -42,6 +44,7 @@ impl RunWriter {
             block_start: 0,
             written: 0,
             run: Extent::default(),
+            partitions: Vec::new(),
             compressed,
             records: 0,
             fingerprint: 0,
@@ -144,12 +147,35 @@ impl RunWriter {
         let end = self.written + self.block_start as u64;
         let run = std::mem::replace(&mut self.run, Extent { offset: end, ..Extent::default() });
         self.records += run.records;
-        self.fingerprint = xxh3_64_with_seed(&[], self.fingerprint);
         Ok(Extent { length: end - run.offset, ..run })
     }
 
     pub fn run_at(&self, extent: Extent) -> Run {
         Run { store: Store::File(self.file.clone()), extent, origin: None }
+    }
+
+    /// Where each partition lies, of the runs that were taken since the last call.
+    pub fn take_partitions(&mut self) -> Vec<Extent> {
+        self.partitions.resize(self.job.reducers as usize, Extent::default());
+        std::mem::take(&mut self.partitions)
+    }
+}
+
+impl RunSink for RunWriter {
+    const NEEDS_CUTS: bool = true;
+
+    fn take_run(&mut self, partition: u32, source: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        source(self)?;
+        let run = self.end_run().context("cannot write map output")?;
+        self.fingerprint = xxh3_64_with_seed(&partition.to_le_bytes(), self.fingerprint);
+        self.partitions.resize(partition as usize, Extent::default());
+        self.partitions.push(run);
+        Ok(())
+    }
+
+    #[inline]
+    fn take(&mut self, relation: Relation, key: &[u8], value: &[u8]) -> Result<()> {
+        self.push(relation, key, value).context("cannot write map output")
     }
 }
 

@@ -151,18 +151,25 @@ pub(crate) struct Sorted<'a> {
 }
 
 impl<'a> Sorted<'a> {
-    /// Takes the records of `partition` off the front.
-    pub fn take_partition(&mut self, partition: u32, job: &JobContext) -> Self {
-        let key = |entry: Entry| &self.records[key_at(self.records, offset_of(entry))];
-        let count = match job.cut_points.get(partition as usize) {
-            Some(cut) => self.entries.partition_point(|&entry| key(entry)[PARTITION..] < **cut),
-            None => {
-                self.entries.partition_point(|&entry| key(entry)[..PARTITION] <= partition.to_be_bytes()[2..])
-            }
-        };
-        let (entries, rest) = self.entries.split_at(count);
-        self.entries = rest;
-        Self { entries, ..*self }
+    /// Each partition that has records, with them.
+    pub fn partitions(self, cut_points: &[Vec<u8>]) -> impl Iterator<Item = (u32, Self)> {
+        let Self { records, mut entries } = self;
+        let key = move |entry: Entry| records[key_at(records, offset_of(entry))].split_at(PARTITION);
+        std::iter::from_fn(move || {
+            let (hashed, first) = key(*entries.first()?);
+            let (partition, count) = if cut_points.is_empty() {
+                let count = entries.partition_point(|&entry| key(entry).0 == hashed);
+                (u16::from_be_bytes([hashed[0], hashed[1]]).into(), count)
+            } else {
+                let partition = cut_points.partition_point(|cut| **cut <= *first);
+                let end = cut_points.get(partition);
+                (
+                    partition as u32,
+                    entries.partition_point(|&entry| end.is_none_or(|cut| *key(entry).1 < **cut)),
+                )
+            };
+            Some((partition, Self { records, entries: entries.split_off(..count)? }))
+        })
     }
 
     /// The keys and values.

@@ -13,7 +13,7 @@ use crate::counters::{
     COMBINE_INPUT_RECORDS, COMBINE_OUTPUT_RECORDS, MAP_OUTPUT_BYTES, MAP_OUTPUT_RECORDS, REDUCE_INPUT_GROUPS,
     REDUCE_INPUT_RECORDS,
 };
-use crate::engine::{Collector, MapFiles, Merge, NoFold, Presort, SortBuffer};
+use crate::engine::{Collector, MapTarget, Merge, NoFold, Presort, SortBuffer};
 use crate::input::MapInput;
 use crate::wire::Piece;
 use crate::{Job, Output, Task};
@@ -67,19 +67,19 @@ fn writing_map(input: MapInput, out: &mut Output) -> Result<()> {
     attempt.workspace.close()
 }
 
-fn sorting_map(input: MapInput, buffer: &mut SortBuffer, files: &MapFiles) -> Result<u64> {
+fn sorting_map(input: MapInput, buffer: &mut SortBuffer, target: MapTarget) -> Result<u64> {
     let (task, attempt) = (input.task, Attempt::begin(input.task, input.pieces.first())?);
     let (spec, reducers) = (&attempt.spec, task.job.reducers);
     let Some(combiner) = &spec.combiner else {
         let mut shuffled =
-            Shuffled { spec, reducers, collector: Collector::new(task, buffer, files, NoFold, 0) };
+            Shuffled { spec, reducers, collector: Collector::new(task, buffer, target, NoFold, 0) };
         attempt.map(input, &mut shuffled)?;
         attempt.workspace.close()?;
         return shuffled.collector.finish();
     };
     // What a combiner gives is mostly much less than what it takes.
     let (budget, mut small_buffer) = (task.job.tuning.sort_bytes / 4 * 3, SortBuffer::default());
-    let collector = Collector::new(task, &mut small_buffer, files, NoFold, budget);
+    let collector = Collector::new(task, &mut small_buffer, target, NoFold, budget);
     let presort = Presort::new(&task.job, buffer, budget);
     let mut combining =
         Combining { attempt: &attempt, combiner, presort, out: Shuffled { spec, reducers, collector } };

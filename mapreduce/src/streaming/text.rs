@@ -1,9 +1,9 @@
 //! Showing a job's files to people.
 
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufReader, Read};
 
 use anyhow::Result;
-use ryarn_storage::Status;
+use ryarn_storage::{ReadBuffer, Status};
 
 use super::sequence;
 use crate::input::Packing;
@@ -18,7 +18,7 @@ pub fn read_as_text(file: &Status, take: &mut dyn FnMut(&[u8]) -> bool) -> Resul
     let mut head = Vec::new();
     stored.by_ref().take(512).read_to_end(&mut head)?;
     let content = head.chain(stored);
-    let mut text: Box<dyn BufRead> = match head[..] {
+    let mut text: Box<dyn Read> = match head[..] {
         [] => return Ok(()),
         [b'S', b'E', b'Q', ..b'\t', ..] => {
             drop(content);
@@ -27,17 +27,11 @@ pub fn read_as_text(file: &Status, take: &mut dyn FnMut(&[u8]) -> bool) -> Resul
             });
         }
         _ => match Packing::of(Some(file.location.path()), &head, true)? {
-            Packing::Compressed(codec) => {
-                Box::new(BufReader::with_capacity(READ_BYTES, codec.decoder(content)?))
-            }
+            Packing::Compressed(codec) => codec.decoder(content)?,
             _ => Box::new(content),
         },
     };
-    while let piece @ [_, ..] = text.fill_buf()?
-        && take(piece)
-    {
-        let length = piece.len();
-        text.consume(length);
-    }
+    let mut buffer = ReadBuffer::new();
+    while buffer.next_of(&mut text)?.is_some_and(&mut *take) {}
     Ok(())
 }

@@ -171,6 +171,23 @@ fn the_combine_table_keeps_input_order() {
 }
 
 #[test]
+fn long_keys_are_combined_before_the_sort_and_keep_their_order_when_that_stops_paying() {
+    let job = Job::map("spans", |_| Ok(Spans)).combine(|whole, span| whole.1 = span.1).reduce(|_| Ok(Show));
+    let mut random = Rng::with_seed(9);
+    for (distinct, sorted_records) in [(50, 1000..1200), (10_000, 130_000..140_001)] {
+        let lines =
+            Vec::from_iter((0..140_000).map(|_| format!("{:030}", random.u32(..distinct)).into_bytes()));
+        let settings = [("io.sort.mb", "1".into()), ("mapreduce.job.maps", "1".into())];
+        let run = run(&job, &[("in", &lines.join(&b'\n'))], &settings).unwrap();
+        let span = |offsets: Vec<u64>| format!("{:?}", (offsets[0], offsets[offsets.len() - 1]));
+        assert!(merged(&run) == model(&lines, span));
+        let count = |name| run.counters.get(FRAMEWORK, name);
+        let sorted = count("Combine output records") - count("Spilled Records");
+        assert!(sorted_records.contains(&sorted), "{sorted} of {distinct} keys");
+    }
+}
+
+#[test]
 fn sorted_values_stay_with_their_key() {
     let descending = || Job::map("descending", |_| Ok(Descending));
     for job in [descending().reduce(|_| Ok(Show)), descending().total_order().reduce(|_| Ok(Show))] {

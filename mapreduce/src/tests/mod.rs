@@ -1,5 +1,6 @@
 //! Whole jobs, run in process through the public library.
 
+mod bundles;
 mod engine_model;
 mod failures;
 mod input_files;

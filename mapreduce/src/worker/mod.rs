@@ -3,12 +3,13 @@
 //! The main thread talks to the master and fetches; user code runs on a second one.
 
 mod fetch;
+mod maps;
 mod shuffle;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Error, Result, anyhow, bail};
 use nix::sys::resource::{UsageWho, getrusage};
@@ -22,9 +23,10 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::Streaming;
 
 use crate::counters::{
-    CPU_MILLIS, PEAK_MAP_MEMORY, PEAK_REDUCE_MEMORY, SHUFFLED_IN_PLACE, SHUFFLED_OVER_NETWORK, Standard,
+    CPU_MILLIS, MERGED_MAP_OUTPUTS, PEAK_MAP_MEMORY, PEAK_REDUCE_MEMORY, SHUFFLED_IN_PLACE, SHUFFLED_MAPS,
+    SHUFFLED_OVER_NETWORK, Standard,
 };
-use crate::engine::{MapFiles, SortBuffer};
+use crate::engine::MapFiles;
 use crate::failure::{Permanent, UnreadableMaps};
 use crate::progress::{Progress, Snapshot};
 use crate::task::JobContext;
@@ -34,9 +36,12 @@ use crate::wire::to_worker::Order;
 use crate::wire::worker_service_client::WorkerServiceClient;
 use crate::wire::{self, Assignment, Done, Failed, FromWorker, ToWorker, WorkerSecret};
 use crate::{Job, Task};
+pub(crate) use maps::Maps;
 use shuffle::Shuffle;
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
+/// Older attempts report less often, since one master hears them all.
+const LONGEST_PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
 /// As on a main thread, which is what authors test their code on.
 const STACK_BYTES: usize = 8 << 20;
 
@@ -90,7 +95,7 @@ async fn serve(jobs: Vec<Job>) -> Result<ExitCode> {
     let shared = variable(container_env::SHARED_DIR)?;
     let node = variable(container_env::NODE)?.to_string_lossy().into_owned();
     let shuffle = Shuffle::new(context.clone(), node, shared.clone(), secret.ca_certificate);
-    let mut worker = Worker { job: Arc::new(job), context, shared, shuffle, buffer: SortBuffer::default() };
+    let mut worker = Worker { job: Arc::new(job), context, shared, shuffle, maps: Maps::default() };
 
     while let Some(order) = orders.next().await? {
         let assignment = match order {
@@ -101,9 +106,10 @@ async fn serve(jobs: Vec<Job>) -> Result<ExitCode> {
         };
         let progress = worker.context.progress.clone();
         progress.begin(0, 0);
+        let timeout_millis = worker.context.tuning.task_timeout_millis;
         let outcome = tokio::select! {
             outcome = worker.run(assignment, &mut orders, &outbox) => outcome,
-            () = outbox.report_progress(&progress) => Err(anyhow!("lost the master")),
+            () = outbox.report_progress(&progress, timeout_millis) => Err(anyhow!("lost the master")),
         };
         match outcome {
             Ok(done) => outbox.send(News::Done(done)).await?,
@@ -111,7 +117,7 @@ async fn serve(jobs: Vec<Job>) -> Result<ExitCode> {
             Err(error) if is_out_of_space(&error) => return Err(error),
             Err(error) => {
                 // The master logs the cause, and shows this process's stderr below it.
-                let _ = outbox.send(News::Failed(failure(&error))).await;
+                let _ = outbox.send(News::Failed(failure(&error, worker.maps.culprit))).await;
                 // A worker does not outlive a failed attempt, but exiting now could overtake the message.
                 orders.until_end().await?;
                 // The master has the cause. The node adds the tail of stderr only to a failure.
@@ -161,9 +167,12 @@ impl Outbox {
     }
 
     /// Returns when the master is gone.
-    async fn report_progress(&self, progress: &Progress) {
-        let mut reported = Snapshot::default();
-        while tokio::time::timeout(PROGRESS_INTERVAL, self.0.closed()).await.is_err() {
+    async fn report_progress(&self, progress: &Progress, timeout_millis: u64) {
+        let (began, mut reported) = (Instant::now(), Snapshot::default());
+        let timeout = if timeout_millis == 0 { Duration::MAX } else { Duration::from_millis(timeout_millis) };
+        let interval =
+            || (began.elapsed().min(timeout) / 20).clamp(PROGRESS_INTERVAL, LONGEST_PROGRESS_INTERVAL);
+        while tokio::time::timeout(interval(), self.0.closed()).await.is_err() {
             let now = progress.snapshot();
             let news = match now == reported {
                 true => News::Alive(Empty {}),
@@ -185,10 +194,11 @@ fn is_out_of_space(error: &Error) -> bool {
     causes.map(std::io::Error::kind).any(|kind| kind == std::io::ErrorKind::StorageFull)
 }
 
-fn failure(error: &Error) -> Failed {
+fn failure(error: &Error, culprit: Option<u32>) -> Failed {
     let unreadable = error.downcast_ref::<UnreadableMaps>().map_or(&[][..], |maps| &maps.0);
     Failed {
         cause: cause_of(error),
+        culprit,
         permanent: error.is::<Permanent>(),
         unreadable_maps: unreadable.iter().map(|attempt| attempt.to_string()).collect(),
     }
@@ -199,39 +209,35 @@ struct Worker {
     context: Arc<JobContext>,
     shared: PathBuf,
     shuffle: Shuffle,
-    buffer: SortBuffer,
+    maps: Maps,
 }
 
 impl Worker {
     async fn run(&mut self, assignment: Assignment, orders: &mut Orders, outbox: &Outbox) -> Result<Done> {
         let Assignment { attempt, task: number, work, output_file: part } = assignment;
         let (job, context) = (self.job.clone(), self.context.clone());
-        let mut buffer = std::mem::take(&mut self.buffer);
+        let mut maps = std::mem::take(&mut self.maps);
         let cpu_before = usage()?.0;
         let (mut done, peak) = match work.context("the assignment names no work")? {
-            Work::Map(split) => {
+            Work::Map(work) => {
                 self.shuffle.release_memory();
                 let files = MapFiles::new(&self.shared, &attempt);
                 let map = move || {
-                    let done = job.run_map(
-                        Task::of_attempt(context, attempt),
-                        number,
-                        &split,
-                        &mut buffer,
-                        &files,
-                        &part,
-                    );
-                    done.map(|done| (done, buffer))
+                    let task = Task::of_attempt(context, attempt);
+                    Ok((maps.run(&job, task, number, work, &files, &part), maps))
                 };
                 let done;
-                (done, self.buffer) = orders.meanwhile(map).await?;
-                (done, PEAK_MAP_MEMORY)
+                (done, self.maps) = orders.meanwhile(map).await?;
+                (done?, PEAK_MAP_MEMORY)
             }
-            Work::ReduceOfMaps(maps) => {
-                drop(buffer);
-                let gathered = self.shuffle.gather(number, maps, orders, outbox).await?;
+            Work::ReduceOfMaps(count) => {
+                drop(maps);
+                let gathered = self.shuffle.gather(number, count, orders, outbox).await?;
                 let reduce = move || {
                     let task = Task::of_attempt(context, attempt);
+                    let followers = u64::from(count) - gathered.runs.len() as u64;
+                    task.count(SHUFFLED_MAPS, followers);
+                    task.count(MERGED_MAP_OUTPUTS, followers);
                     task.count(SHUFFLED_IN_PLACE, gathered.bytes_in_place);
                     task.count(SHUFFLED_OVER_NETWORK, gathered.bytes_fetched);
                     job.run_reduce(task, number, gathered.runs, &part)

@@ -3,7 +3,7 @@
 //! Output that cannot be had does not fail the reduce. The master is told, and names the map again once it
 //! has been run again; the runs that are here already are kept.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -76,6 +76,9 @@ impl Request {
 struct Gathering {
     /// Each with whether it was fetched.
     runs: BTreeMap<u32, (Run, bool)>,
+    /// The maps whose outputs have followers' records too, and how many followers those are in all.
+    leaders: BTreeSet<u32>,
+    followers: usize,
     sources: BTreeMap<String, Source>,
     fetches: JoinSet<Result<()>>,
     complaints: Vec<Unreadable>,
@@ -102,7 +105,7 @@ impl Shuffle {
     ) -> Result<Gathered> {
         self.landing.reuse();
         let mut gathering = Gathering::default();
-        while gathering.runs.len() < maps as usize {
+        while gathering.runs.len() + gathering.followers < maps as usize {
             tokio::select! {
                 order = orders.next() => {
                     let Some(Order::MapOutputs(outputs)) = order? else { bail!("the master gave the reduce up") };
@@ -139,6 +142,9 @@ impl Shuffle {
             gathering.give_up_on(node);
         }
         for output in outputs.outputs {
+            if output.followers > 0 && gathering.leaders.insert(output.map) {
+                gathering.followers += output.followers as usize;
+            }
             if gathering.runs.get(&output.map).is_some_and(|&(_, is_fetched)| is_fetched) {
                 continue;
             }

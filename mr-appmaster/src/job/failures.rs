@@ -26,7 +26,7 @@ impl Job {
     pub(super) fn reported_failure(&mut self, container: ContainerId, kind: Kind, failed: Failed) {
         let cause = shorten(failed.cause, LONGEST_CAUSE);
         if failed.unreadable_maps.is_empty() || kind == Kind::Map {
-            return self.fail(container, &cause, failed.permanent);
+            return self.fail_at(container, failed.culprit, &cause, failed.permanent);
         }
         self.complained(container, &failed.unreadable_maps, &cause);
         self.kill(container, &cause);
@@ -109,11 +109,22 @@ impl Job {
 
     /// Ends an attempt by its own fault.
     pub(super) fn fail(&mut self, container: ContainerId, cause: &str, is_permanent: bool) {
+        self.fail_at(container, None, cause, is_permanent);
+    }
+
+    /// `place` says which of a map and its followers is at fault.
+    fn fail_at(&mut self, container: ContainerId, place: Option<u32>, cause: &str, is_permanent: bool) {
+        let Some(culprit @ Attempt { kind, task, .. }) = self.find_culprit(container, place) else {
+            return self.kill(container, &format!("it or one of its followers failed: {cause}"));
+        };
         let Some(Worker { node, state: State::Running(run), .. }) = self.dismiss(container) else { return };
         self.mark_end(container, &run, SpanState::Failed, cause);
-        let Attempt { kind, task, .. } = run.attempt;
-        let text =
-            format!("{} failed on node {}: {cause}", run.attempt.name(self.master), self.nodes.name(node));
+        if culprit != run.attempt {
+            self.retry(kind, run.attempt.task, cause);
+            self.tasks_mut(kind).waiting.remove(task);
+            self.tasks_mut(kind).totals.count_launches(run.distance, 1);
+        }
+        let text = format!("{} failed on node {}: {cause}", culprit.name(self.master), self.nodes.name(node));
         let tasks = self.tasks_mut(kind);
         tasks.totals.failed += 1;
         tasks.task(task).failures += 1;

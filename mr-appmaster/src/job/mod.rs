@@ -1,5 +1,6 @@
 //! One job as a state machine: `(now, event) -> effects`, with no I/O, clock or locks.
 
+mod bundles;
 mod clock;
 mod counters;
 mod demand;
@@ -31,6 +32,7 @@ use ryarn_mapreduce::wire::from_worker::News;
 use ryarn_mapreduce::wire::{JournalEntry, MapOutputs, Plan};
 use ryarn_proto::{Ask, AttemptId, ContainerId, Grant, Report, Resources, Span};
 
+pub use self::bundles::Followers;
 use self::clock::{Clock, STEP};
 use self::counters::Counters;
 use self::demand::{Demand, Want};
@@ -71,7 +73,7 @@ pub enum Effect {
     Ask(Ask),
     /// Start a worker.
     Start(Grant),
-    Assign(ContainerId, Attempt),
+    Assign(ContainerId, Attempt, Followers),
     Tell(ContainerId, MapOutputs),
     /// End the worker's stream, and give its container back.
     Release(ContainerId),
@@ -140,6 +142,8 @@ pub struct Job {
     yield_at: Option<Time>,
     speculate_from: Time,
     last_map_won: Time,
+    /// The most followers to offer the next map.
+    offer: u32,
     /// How many launches in a row have failed before their worker connected.
     failed_launches: u32,
     has_seen_failure: bool,
@@ -182,6 +186,7 @@ impl Job {
             yield_at: None,
             speculate_from: Time::ZERO,
             last_map_won: Time::ZERO,
+            offer: 0,
             failed_launches: 0,
             has_seen_failure: false,
             untold: Vec::new(),
@@ -319,7 +324,7 @@ impl Job {
         }
     }
 
-    /// Takes a worker, and whatever it was doing, off the books.
+    /// Takes a worker, and whatever it was doing, off the books. Followers that it was offered wait again.
     fn take_worker(&mut self, container: ContainerId) -> Option<Worker> {
         let worker = self.workers.remove(&container)?;
         match &worker.state {
@@ -332,6 +337,7 @@ impl Job {
                 tasks.forget_straggler(run.attempt.task);
                 tasks.totals.millis = tasks.totals.millis.saturating_add(millis);
                 self.outputs.remove_reader(container);
+                self.take_back_followers(run);
             }
         }
         Some(worker)

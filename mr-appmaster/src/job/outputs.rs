@@ -18,6 +18,7 @@ enum Item {
 
 /// A map's latest output.
 struct Output {
+    followers: u32,
     attempt: String,
     node: NodeIndex,
     fingerprint: u64,
@@ -57,6 +58,7 @@ impl Outputs {
     pub(super) fn add(
         &mut self,
         map: u32,
+        followers: u32,
         attempt: String,
         node: NodeIndex,
         fingerprint: u64,
@@ -68,7 +70,10 @@ impl Outputs {
         let same = old.as_ref().filter(|old| old.fingerprint == fingerprint);
         let first_place = same.map_or(place, |old| old.first_place);
         self.news.push(Item::Finished(map));
-        self.latest.insert(map, Output { attempt, node, fingerprint, place, first_place, lost_after: None });
+        self.latest.insert(
+            map,
+            Output { followers, attempt, node, fingerprint, place, first_place, lost_after: None },
+        );
         self.held.entry(node).or_default().insert(map);
 
         let old = old.filter(|old| old.fingerprint != fingerprint)?;
@@ -156,7 +161,8 @@ impl Outputs {
                             batch.nodes.push(nodes[output.node].clone());
                             batch.nodes.len() as u32 - 1
                         });
-                        batch.outputs.push(MapOutput { map, attempt: output.attempt.clone(), node });
+                        let (attempt, followers) = (output.attempt.clone(), output.followers);
+                        batch.outputs.push(MapOutput { map, attempt, node, followers });
                     }
                 }
             }

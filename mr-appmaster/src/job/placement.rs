@@ -62,9 +62,10 @@ impl Job {
         };
         let distance = self.tasks(kind).waiting.locality.distance(task, self.nodes.place(worker.node));
         let attempt = self.tasks_mut(kind).launch(task, container, distance);
-        let (run, node) = (Run::new(attempt, distance, self.now()), worker.node);
+        let followers = self.recruit_followers(attempt);
+        let (run, node) = (Run::new(attempt, followers, distance, self.now()), worker.node);
         self.workers.insert(container, Worker { state: State::Running(run), ..worker });
-        self.effects.push(Effect::Assign(container, attempt));
+        self.effects.push(Effect::Assign(container, attempt, followers));
         self.mark_start(container, attempt, node);
         if kind == Kind::Reduce {
             self.outputs.add_reader(container);

@@ -5,10 +5,11 @@ use std::time::Duration;
 use ryarn_mapreduce::wire::{Distance, Progress};
 use ryarn_proto::Completion;
 
-use super::{Attempt, Kind, Time};
+use super::{Attempt, Followers, Kind, Time};
 
 pub(super) struct Run {
     pub(super) attempt: Attempt,
+    pub(super) followers: Followers,
     pub(super) distance: Distance,
     pub(super) since: Time,
     /// When it had its input. A reduce fetches, and waits for maps, before that.
@@ -32,9 +33,10 @@ pub(super) enum Ending {
 }
 
 impl Run {
-    pub(super) fn new(attempt: Attempt, distance: Distance, now: Time) -> Self {
+    pub(super) fn new(attempt: Attempt, followers: Followers, distance: Distance, now: Time) -> Self {
         Self {
             attempt,
+            followers,
             distance,
             since: now,
             working_since: now,

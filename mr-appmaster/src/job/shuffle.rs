@@ -28,8 +28,15 @@ impl Job {
         }
     }
 
-    pub(super) fn add_output(&mut self, map: u32, attempt: String, node: NodeIndex, fingerprint: u64) {
-        if let Some(misled) = self.outputs.add(map, attempt, node, fingerprint) {
+    pub(super) fn add_output(
+        &mut self,
+        map: u32,
+        followers: u32,
+        attempt: String,
+        node: NodeIndex,
+        fingerprint: u64,
+    ) {
+        if let Some(misled) = self.outputs.add(map, followers, attempt, node, fingerprint) {
             self.redo_reduces(map, misled);
         }
         self.tell_idle_reduces();

@@ -19,7 +19,7 @@ const JITTER: f64 = 0.05;
 const LEAST_GAIN: f64 = 0.1;
 /// An attempt is moved only if it has this many times a new one's duration still to go.
 const MOVE_FACTOR: f64 = 3.0;
-/// A worker that is not frozen speaks ten times a second.
+/// A worker that is not frozen speaks at least twice a second.
 const FROZEN_AFTER: Duration = Duration::from_secs(2);
 /// How long a frozen attempt may keep its room while it has no backup.
 const FROZEN_LIMIT: Duration = Duration::from_secs(10);
@@ -45,15 +45,16 @@ pub(super) struct Pace {
 }
 
 impl Pace {
-    pub(super) fn add(&mut self, time: Duration, size: u64) {
-        self.count += 1.0;
+    pub(super) fn add(&mut self, time: Duration, size: u64, tasks: u32) {
+        self.count += f64::from(tasks);
         self.seconds += time.as_secs_f64();
         self.size += size.max(1) as f64;
     }
 
-    /// The seconds that a task should take. A small one gets the mean, as some costs are fixed.
-    fn expected(&self, size: u64) -> Option<f64> {
-        (self.count > 0.0).then(|| self.seconds * (size as f64 / self.size).max(1.0 / self.count))
+    /// The seconds that so many tasks should take. Small ones get the mean, as some costs are fixed.
+    fn expected(&self, size: u64, tasks: u32) -> Option<f64> {
+        (self.count > 0.0)
+            .then(|| self.seconds * (size as f64 / self.size).max(f64::from(tasks) / self.count))
     }
 }
 
@@ -130,7 +131,8 @@ impl Job {
     /// `None` for an attempt that is not overdue.
     fn outlook(&self, run: &Run) -> Option<Outlook> {
         let age = |time: Time| (self.now() - time).as_secs_f64();
-        let afresh = self.tasks(run.attempt.kind).pace.expected(self.size_of(run))?;
+        let afresh =
+            self.tasks(run.attempt.kind).pace.expected(self.size_of(run), 1 + run.followers.count())?;
         let elapsed = age(run.working_since);
         if elapsed <= SPREAD * afresh + JITTER {
             return None;
@@ -148,9 +150,11 @@ impl Job {
     /// A map's size is known even if its worker has said nothing.
     pub(super) fn size_of(&self, run: &Run) -> u64 {
         match run.attempt.kind {
-            Kind::Map => (self.plan.splits[run.attempt.task as usize].pieces.iter())
-                .fold(0, |size: u64, piece| size.saturating_add(piece.length))
-                .max(run.size),
+            Kind::Map => (self.plan.splits[run.attempt.task as usize..][..=run.followers.count() as usize]
+                .iter())
+            .flat_map(|split| &split.pieces)
+            .fold(0, |size: u64, piece| size.saturating_add(piece.length))
+            .max(run.size),
             Kind::Reduce => run.size,
         }
     }

@@ -67,6 +67,10 @@ pub(super) struct Task {
     /// Its latest winner's part in the counters. A map may win again, after its output was lost.
     pub(super) counted: Share,
     pub(super) is_done: bool,
+    /// Once it has won: how many of the next maps are part of it.
+    pub(super) followers: Option<u32>,
+    /// Whether it was in a bundle that failed for a cause unknown.
+    pub(super) runs_alone: bool,
     /// Whether an attempt has been stopped for being slow.
     pub(super) was_moved: bool,
     /// The nodes on which it has fared badly, the latest last.
@@ -111,8 +115,8 @@ pub(super) struct Totals {
 }
 
 impl Totals {
-    pub(super) fn count_launch(&mut self, distance: Distance) {
-        self.by_distance[distance as usize] += 1;
+    pub(super) fn count_launches(&mut self, distance: Distance, count: u32) {
+        self.by_distance[distance as usize] += i64::from(count);
     }
 
     pub(super) fn launched(&self) -> i64 {
@@ -158,7 +162,7 @@ impl Tasks {
         self.waiting.remove(task);
         self.forget_straggler(task);
         self.running.insert((task, container));
-        self.totals.count_launch(distance);
+        self.totals.count_launches(distance, 1);
         Attempt { kind: self.kind, task, number }
     }
 
@@ -178,9 +182,11 @@ impl Tasks {
 
     pub(super) fn set_done(&mut self, task: u32, is_done: bool) {
         let was_done = std::mem::replace(&mut self.task(task).is_done, is_done);
-        self.done = self.done + usize::from(is_done) - usize::from(was_done);
+        let followers = self.task(task).followers.unwrap_or(0);
+        let size = 1 + followers as usize;
+        self.done = self.done + size * usize::from(is_done) - size * usize::from(was_done);
         if is_done {
-            self.waiting.remove(task);
+            (task..=task + followers).for_each(|task| self.waiting.remove(task));
         }
     }
 

@@ -42,6 +42,10 @@ impl Waiting {
         self.lines.retain(|_, line| !(line.tasks.remove(&task) && line.tasks.is_empty()));
     }
 
+    pub(super) fn has(&self, task: u32) -> bool {
+        self.lines.values().any(|line| line.tasks.contains(&task))
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.lines.is_empty()
     }

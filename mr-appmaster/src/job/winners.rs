@@ -4,20 +4,23 @@ use ryarn_mapreduce::wire::journal_entry::Fact;
 use ryarn_mapreduce::wire::{Done, JournalEntry, MAX_COUNTERS, Win};
 use ryarn_proto::{ContainerId, SpanState};
 
-use super::{Attempt, Effect, Job, Kind, Part, State};
+use super::{Attempt, Effect, Followers, Job, Kind, Part, State};
 
 impl Job {
-    pub(super) fn succeeded(&mut self, container: ContainerId, done: Done) {
-        let Some(worker) = self.take_worker(container) else { return };
-        let State::Running(run) = &worker.state else { return };
+    pub(super) fn succeeded(&mut self, container: ContainerId, mut done: Done) {
+        let Some(mut worker) = self.take_worker(container) else { return };
+        let State::Running(run) = &mut worker.state else { return };
+        done.followers = self.settle_followers(run, &done);
+        run.followers = Followers::Fixed(done.followers);
         let Attempt { kind, task, .. } = run.attempt;
+        self.tasks_mut(kind).totals.count_launches(run.distance, done.followers);
         let now = self.now();
         self.mark_end(container, run, SpanState::Succeeded, "");
         if run.unwatched.is_zero() {
             // A reduce is not charged for waiting for maps.
             let began = if kind == Kind::Reduce { run.since.max(self.last_map_won) } else { run.since };
             let size = self.size_of(run).max(done.size);
-            self.tasks_mut(kind).pace.add(now - began, size);
+            self.tasks_mut(kind).pace.add(now - began, size, 1 + done.followers);
         }
         let win = Win {
             attempt: run.attempt.name(self.master),
@@ -53,8 +56,9 @@ impl Job {
             Some(Fact::Win(win)) => {
                 let kind = if win.is_reduce { Kind::Reduce } else { Kind::Map };
                 let tasks = self.tasks_mut(kind);
-                if (win.task as usize) < tasks.all.len() {
-                    tasks.totals.count_launch(win.distance());
+                let followers = win.done.as_ref().map_or(0, |done| done.followers);
+                if (win.task.saturating_add(followers) as usize) < tasks.all.len() {
+                    tasks.totals.count_launches(win.distance(), 1 + followers);
                     tasks.totals.millis = tasks.totals.millis.saturating_add(win.millis);
                     self.crown(kind, win);
                 }
@@ -65,8 +69,9 @@ impl Job {
     }
 
     fn crown(&mut self, kind: Kind, win: Win) {
-        let Done { counters, part_name, fingerprint, .. } = win.done.unwrap_or_default();
+        let Done { counters, part_name, fingerprint, followers, .. } = win.done.unwrap_or_default();
         let tasks = &mut self.tasks[kind as usize];
+        let followers = *tasks.task(win.task).followers.get_or_insert(followers);
         tasks.set_done(win.task, true);
         if !self.counters[kind as usize].replace(&mut tasks.task(win.task).counted, counters) {
             let kind = kind.name();
@@ -76,7 +81,7 @@ impl Job {
         if !self.writes_part(kind) {
             let node = self.nodes.add(win.node.unwrap_or_default());
             self.last_map_won = self.now();
-            self.add_output(win.task, win.attempt, node, fingerprint);
+            self.add_output(win.task, followers, win.attempt, node, fingerprint);
         } else if !part_name.is_empty() {
             self.parts.insert(win.task, Part { attempt: win.attempt, name: part_name });
         }

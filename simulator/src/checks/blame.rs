@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ryarn_mapreduce::wire::from_worker::News;
-use ryarn_mr_appmaster::job::{Attempt, Effect, Kind, WorkerEvent};
+use ryarn_mr_appmaster::job::{Attempt, Effect, Followers, Kind, WorkerEvent};
 use ryarn_proto::{
     ApplicationId, ApplicationState, Assignment, AttemptId, ContainerId, FinalStatus, NodeState,
 };
@@ -24,6 +24,8 @@ const ALL_DISKS_BAD: Millis = 60_000;
 /// A worker's container, as its master has seen it.
 struct Worker {
     attempt: Option<Attempt>,
+    /// Whether its followers answer for themselves.
+    has_offer: bool,
     progressed_at: Millis,
     is_released: bool,
 }
@@ -54,6 +56,12 @@ impl Blame {
         }
     }
 
+    pub fn follower_failed(&mut self, id: ContainerId, place: u32) {
+        if let Some(Worker { attempt: Some(attempt), has_offer: true, .. }) = self.workers.get_mut(&id) {
+            attempt.task += place;
+        }
+    }
+
     pub fn unreadable(&mut self, attempt: &str) {
         self.unreadable.insert(attempt.into());
     }
@@ -71,13 +79,14 @@ impl Blame {
     }
 
     pub fn job_acted(&mut self, master: AttemptId, effect: &Effect, now: Millis) {
-        let worker = |attempt| Worker { attempt, progressed_at: now, is_released: false };
+        let worker = |attempt| Worker { attempt, has_offer: false, progressed_at: now, is_released: false };
         match *effect {
             Effect::Start(ref grant) => {
                 self.workers.insert(grant.container.unwrap_or_default(), worker(None));
             }
-            Effect::Assign(container, attempt) => {
-                self.workers.insert(container, worker(Some(attempt)));
+            Effect::Assign(container, attempt, followers) => {
+                let has_offer = matches!(followers, Followers::Offered(_));
+                self.workers.insert(container, Worker { has_offer, ..worker(Some(attempt)) });
                 if attempt.kind == Kind::Map {
                     self.maps.insert(attempt.name(master), (master.application_id(), attempt.task));
                 }

@@ -53,7 +53,7 @@ impl Winners {
         let winner = |kind, task| self.standings.get(&master)?.winners.get(&(kind, task));
         match effect {
             Effect::Journal(entry) => self.journaled(master, entry),
-            Effect::Assign(_, attempt) => {
+            Effect::Assign(_, attempt, _) => {
                 let rival = winner(attempt.kind, attempt.task);
                 assert!(rival.is_none(), "{} runs a task that {rival:?} has won", attempt.name(master));
             }

@@ -7,8 +7,8 @@ use std::time::Duration;
 use ryarn_client::master::Event as ClusterEvent;
 use ryarn_mapreduce::wire::assignment::Work;
 use ryarn_mapreduce::wire::to_worker::Order;
-use ryarn_mapreduce::wire::{Assignment, Split};
-use ryarn_mr_appmaster::job::{Attempt, Effect, Event, Job, Kind, Part, WorkerEvent};
+use ryarn_mapreduce::wire::{Assignment, Follower, MapWork};
+use ryarn_mr_appmaster::job::{Attempt, Effect, Event, Followers, Job, Kind, Part, WorkerEvent};
 use ryarn_proto::exit_status::{ABORTED, KILLED_BY_RESOURCEMANAGER};
 use ryarn_proto::{AttemptId, ContainerId, FinalStatus, Grant, Outcome};
 
@@ -47,6 +47,7 @@ pub struct Master {
 
 impl Program for Master {
     fn handle(&mut self, system: &mut System, me: Pid, input: Input) {
+        system.tally.masters.messages += u64::from(matches!(input, Input::Received(..)));
         match self.link.offer(input).map(|input| self.calls.hear(system, me, input)) {
             Some(Heard::Other(input)) => self.hear(system, me, input),
             Some(Heard::Ended(call, answer)) => self.call_ended(system, me, call, answer),
@@ -133,12 +134,15 @@ impl Master {
 
     fn feed(&mut self, system: &mut System, me: Pid, event: Event) {
         let Phase::Running(began) = self.phase else { return };
-        for effect in self.job.handle(Duration::from_millis(system.now() - began), event) {
+        let now = Duration::from_millis(system.now() - began);
+        for effect in system.tally.masters.time(|| self.job.handle(now, event)) {
             system.checks.job_acted(self.attempt, &effect, system.agenda.now());
             match effect {
                 Effect::Ask(ask) => self.link.ledger.ask(ask),
                 Effect::Start(grant) => self.start(system, me, grant),
-                Effect::Assign(container, attempt) => self.assign(system, container, attempt),
+                Effect::Assign(container, attempt, followers) => {
+                    self.assign(system, container, attempt, followers)
+                }
                 Effect::Tell(container, outputs) => {
                     let stream = self.stream_of(container);
                     system.set_alarm(me, 0, Alarm::Drained(stream));
@@ -170,9 +174,13 @@ impl Master {
         start_granted(system, me, &mut self.calls, grant, WORKER);
     }
 
-    fn assign(&self, system: &mut System, container: ContainerId, attempt: Attempt) {
+    fn assign(&self, system: &mut System, container: ContainerId, attempt: Attempt, followers: Followers) {
         let work = Some(match attempt.kind {
-            Kind::Map => Work::Map(Split::default()),
+            Kind::Map => Work::Map(MapWork {
+                split: None,
+                followers: vec![Follower::default(); followers.count() as usize],
+                needs_all_followers: matches!(followers, Followers::Fixed(_)),
+            }),
             Kind::Reduce => Work::ReduceOfMaps(system.job(self.attempt.application_id()).shape.maps),
         });
         let (name, task) = (attempt.name(self.attempt), attempt.task);

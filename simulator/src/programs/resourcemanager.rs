@@ -55,6 +55,7 @@ impl Program for ResourceManager {
     fn handle(&mut self, system: &mut System, me: Pid, input: Input) {
         match input {
             Input::Received(socket, message) => {
+                system.tally.resourcemanager.messages += 1;
                 self.hear(system, socket, message);
                 // Now and then several messages share one pass.
                 if system.chance(100) {
@@ -80,8 +81,9 @@ impl ResourceManager {
     }
 
     /// Returns the answer, if the core did not accept the event.
-    fn feed(&mut self, system: &System, event: Event) -> Option<Answer> {
-        let status = self.cluster.handle(self.now(system), event).err()?;
+    fn feed(&mut self, system: &mut System, event: Event) -> Option<Answer> {
+        let now = self.now(system);
+        let status = system.tally.resourcemanager.time(|| self.cluster.handle(now, event)).err()?;
         Some(if is_connection_loss(&status) { Answer::Unavailable } else { Answer::Refused })
     }
 
@@ -182,7 +184,8 @@ impl ResourceManager {
         if *self.cluster.queues() != system.queues {
             self.feed(system, Event::SetQueues(system.queues.clone()));
         }
-        for effect in self.cluster.settle(self.now(system)) {
+        let now = self.now(system);
+        for effect in system.tally.resourcemanager.time(|| self.cluster.settle(now)) {
             match effect {
                 Effect::Store(batch) => {
                     assert!(self.writing.replace(batch).is_none(), "two batches are written at once");

@@ -22,6 +22,8 @@ pub struct Shuffle {
     node: usize,
     maps: usize,
     runs: BTreeMap<u32, Run>,
+    /// For each map that has been named, or that follows one: the map whose output holds its records.
+    leaders: BTreeMap<u32, u32>,
     /// By attempt: the maps that are being fetched, and the nodes that they come from.
     wanted: BTreeMap<String, (u32, usize)>,
     pub calls: Calls,
@@ -29,12 +31,12 @@ pub struct Shuffle {
 
 impl Shuffle {
     pub fn new(application: ApplicationId, node: usize, maps: u32) -> Self {
-        let (runs, wanted, calls) = Default::default();
-        Self { application, node, maps: maps as usize, runs, wanted, calls }
+        let (runs, leaders, wanted, calls) = Default::default();
+        Self { application, node, maps: maps as usize, runs, leaders, wanted, calls }
     }
 
     pub fn is_complete(&self) -> bool {
-        self.runs.len() == self.maps
+        self.leaders.len() == self.maps && self.leaders.values().all(|leader| self.runs.contains_key(leader))
     }
 
     /// Returns the attempts whose output cannot be had.
@@ -44,6 +46,13 @@ impl Shuffle {
         let mut unreadable = Vec::from_iter(given_up.map(|(attempt, _)| attempt));
         let mut requests = BTreeMap::<usize, Vec<String>>::new();
         for output in news.outputs {
+            for map in output.map..=output.map + output.followers {
+                assert_eq!(
+                    *self.leaders.entry(map).or_insert(output.map),
+                    output.map,
+                    "a map is in two outputs"
+                );
+            }
             if self.runs.get(&output.map).is_some_and(|run| run.in_place.is_none()) {
                 continue;
             }

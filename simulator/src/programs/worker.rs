@@ -13,8 +13,9 @@ use super::shuffle::Shuffle;
 use crate::scenario::TASK_SIZE;
 use crate::system::{Call, Input, Message, Millis, PartFile, Pid, Program, Socket, System};
 
-/// Real workers report five times as often, which would only make runs slower.
+/// Real workers report more often in an attempt's first seconds, which would only make runs slower.
 const PROGRESS_INTERVAL: Millis = 500;
+const SLIGHT: Millis = 100;
 const SLOWDOWN: Millis = 20;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -28,6 +29,8 @@ enum Fate {
 struct Attempt {
     name: String,
     task: u32,
+    /// How many it gets through, or else the place of the one that fails.
+    followers: u32,
     fate: Fate,
     duration: Millis,
     /// When it had all its input.
@@ -86,7 +89,16 @@ impl Worker {
             Some(Work::ReduceOfMaps(maps)) => Some(Shuffle::new(application, self.node, maps)),
             _ => None,
         };
-        let is_doomed = shuffle.is_none() && shape.doomed_map == Some(assignment.task);
+        let mut followers = match &assignment.work {
+            Some(Work::Map(work)) if work.needs_all_followers => work.followers.len() as u32,
+            Some(Work::Map(work)) if !work.followers.is_empty() => {
+                system.random.u32(..=work.followers.len() as u32)
+            }
+            _ => 0,
+        };
+        let doomed = shape.doomed_map.and_then(|map| map.checked_sub(assignment.task));
+        let is_doomed = shuffle.is_none() && doomed.is_some_and(|place| place <= followers);
+        followers = doomed.filter(|_| is_doomed).unwrap_or(followers);
         let fate =
             if is_doomed || system.machines[self.node].is_faulty || system.chance(weather.failed_attempts) {
                 if system.random.bool() { Fate::Fails } else { Fate::ExceedsMemory }
@@ -98,7 +110,16 @@ impl Worker {
         let slowdown = if system.chance(weather.slow_attempts) { SLOWDOWN } else { 1 };
         let duration = system.random.u64(shape.task_millis / 2..=shape.task_millis) * slowdown;
         let Assignment { attempt: name, task, .. } = assignment;
-        Attempt { name, task, fate, duration, working_since: None, reported_at: system.now(), shuffle }
+        Attempt {
+            name,
+            task,
+            followers,
+            fate,
+            duration,
+            working_since: None,
+            reported_at: system.now(),
+            shuffle,
+        }
     }
 
     /// A reduce that has all its input listens no more.
@@ -164,7 +185,9 @@ impl Worker {
                 }
                 Ok(None) => {
                     system.checks.blame.container_failed(self.container);
-                    News::Failed(Failed { cause: "the task failed".into(), ..Failed::default() })
+                    system.checks.blame.follower_failed(self.container, attempt.followers);
+                    let culprit = Some(attempt.followers);
+                    News::Failed(Failed { cause: "the task failed".into(), culprit, ..Failed::default() })
                 }
                 Err(damaged) => {
                     system.checks.blame.unreadable(&damaged);
@@ -176,7 +199,12 @@ impl Worker {
 
     fn write(&self, system: &mut System, attempt: &Attempt, inputs: Vec<u64>) -> Option<Done> {
         let application = self.container.application_id();
-        let done = Done { size: TASK_SIZE, ..Done::default() };
+        let done = Done {
+            size: TASK_SIZE,
+            followers: attempt.followers,
+            is_slight: attempt.duration < SLIGHT,
+            ..Done::default()
+        };
         let job = system.job(application);
         if attempt.shuffle.is_some() || job.shape.reduces == 0 {
             job.staging.write(

@@ -22,6 +22,7 @@ pub use self::network::Socket;
 pub use self::processes::{Host, Pid, Program, Role};
 pub use self::staging::{PartFile, Staging};
 use self::{agenda::Agenda, network::Network, processes::Process};
+use crate::Tally;
 use crate::checks::Checks;
 use crate::faults::Repair;
 use crate::scenario::{JobShape, Scenario, Weather};
@@ -54,6 +55,7 @@ pub struct System {
     pub random: Rng,
     pub weather: Weather,
     pub checks: Checks,
+    pub tally: Tally,
     pub machines: Vec<Machine>,
     pub jobs: BTreeMap<ApplicationId, JobFiles>,
     /// The ResourceManager's disk.
@@ -74,6 +76,7 @@ impl System {
             random,
             weather: scenario.weather,
             checks: Checks::new(scenario.weather),
+            tally: Tally::default(),
             machines: scenario.nodes.iter().cloned().map(Machine::new).collect(),
             jobs: BTreeMap::new(),
             store: Snapshot::default(),

@@ -1,5 +1,6 @@
 //! A pretend cluster around the job, which checks the job's promises after every event.
 
+mod bundles;
 mod failures;
 mod locality;
 mod masters;
@@ -56,9 +57,12 @@ fn map_attempt(task: u32, number: u32) -> String {
 struct Container {
     node: String,
     attempt: Option<Attempt>,
+    followers: Option<Followers>,
     since: Time,
     /// For a reduce: the attempt that it was last told of, by map.
     told: BTreeMap<u32, String>,
+    /// The maps that those outputs hold.
+    covered: BTreeSet<u32>,
     lost_nodes: Vec<String>,
     has_unread_batch: bool,
 }
@@ -130,7 +134,7 @@ impl Cluster {
                     assert!(ask.count == 0 || old.is_none_or(|old| old.avoid_nodes == ask.avoid_nodes));
                     self.asks.retain(|_, ask| ask.count > 0);
                 }
-                Effect::Assign(id, attempt) => self.assign(id, attempt),
+                Effect::Assign(id, attempt, followers) => self.assign(id, attempt, followers),
                 Effect::Tell(id, batch) => {
                     let container = self.containers.get_mut(&id).unwrap();
                     assert_eq!(container.attempt.unwrap().kind, Reduce);
@@ -138,6 +142,10 @@ impl Cluster {
                     container.lost_nodes.extend(batch.lost_nodes);
                     for output in batch.outputs {
                         assert!((output.node as usize) < batch.nodes.len());
+                        let is_new = !container.told.contains_key(&output.map);
+                        for map in output.map..=output.map + output.followers {
+                            assert_eq!(container.covered.insert(map), is_new, "outputs overlap");
+                        }
                         if let Some(old) = container.told.insert(output.map, output.attempt.clone()) {
                             assert_ne!(old, output.attempt, "an output named twice");
                             assert_eq!(self.written[&old], self.written[&output.attempt], "two versions");
@@ -158,9 +166,16 @@ impl Cluster {
         }
         if self.end.is_none() {
             for tasks in &self.job.tasks {
-                let running: BTreeSet<u32> = tasks.running.iter().map(|&(task, _)| task).collect();
-                let waiting: usize = tasks.waiting.lines().map(|(_, line)| line.len()).sum();
-                assert_eq!(waiting + running.len() + tasks.done, tasks.all.len());
+                let running = tasks.running.iter().flat_map(|(task, id)| {
+                    *task..=task + self.containers[id].followers.map_or(0, Followers::count)
+                });
+                let lines = || tasks.waiting.lines().map(|(_, line)| line);
+                let mut waiting: usize = lines().map(BTreeSet::len).sum();
+                if self.job.plan.bundles_maps {
+                    let followers = lines().flatten().filter_map(|&task| tasks.all[task as usize].followers);
+                    waiting += followers.sum::<u32>() as usize;
+                }
+                assert_eq!(waiting + BTreeSet::from_iter(running).len() + tasks.done, tasks.all.len());
             }
         }
     }
@@ -172,7 +187,7 @@ impl Cluster {
         self.marks.push(span);
     }
 
-    fn assign(&mut self, id: ContainerId, attempt: Attempt) {
+    fn assign(&mut self, id: ContainerId, attempt: Attempt, followers: Followers) {
         assert!(self.assigned.insert(attempt), "{attempt:?} again");
         let is_rival = |other: Attempt| (other.kind, other.task) == (attempt.kind, attempt.task);
         let mut rivals = self.containers.values().filter(|container| container.attempt.is_some_and(is_rival));
@@ -182,7 +197,9 @@ impl Cluster {
         let container = self.containers.get_mut(&id).unwrap();
         assert_eq!(container.attempt.replace(attempt), None);
         container.since = self.now;
+        container.followers = Some(followers);
         container.told.clear();
+        container.covered.clear();
     }
 
     fn wanted(&self) -> [u32; 2] {
@@ -278,7 +295,12 @@ impl Cluster {
         self.read.insert(name.clone(), container.told.values().map(|map| self.written[map]).collect());
         self.written.insert(name, done.fingerprint);
         let mut counters = done.counters.clone();
-        counters.push(Counter { group: "g".into(), name: attempt.kind.name().into(), value: 1 });
+        let followers = match container.followers.unwrap() {
+            Followers::Offered(count) => count.min(done.followers),
+            Followers::Fixed(count) => count,
+        };
+        let value = 1 + i64::from(followers);
+        counters.push(Counter { group: "g".into(), name: attempt.kind.name().into(), value });
         self.say(id, News::Done(Done { counters, part_name: format!("part-{}", attempt.task), ..done }));
     }
 

@@ -17,7 +17,7 @@ fn every_job_ends_with_one_winner_for_each_part_and_all_have_read_the_same() {
 /// Says whether the job succeeded.
 fn run(seed: u64) -> bool {
     let rng = &mut Rng::with_seed(seed);
-    let (maps, reducers, slots) = (rng.usize(0..12), rng.u32(0..5), rng.usize(1..3));
+    let (maps, reducers, slots) = (rng.usize(0..12) << (seed % 2 * 2), rng.u32(0..5), rng.usize(1..3));
     let (nodes, versions) = (&NODES[..rng.usize(1..=NODES.len())], rng.u64(1..4));
     let mut cluster = Cluster::new(Plan {
         reduce_size: Some(Resources::new(128 << rng.u32(0..3), 1000)),
@@ -26,6 +26,7 @@ fn run(seed: u64) -> bool {
         max_reduce_attempts: 3,
         task_timeout_millis: [0, 20_000][rng.usize(0..2)],
         max_node_failures: rng.u32(1..4),
+        bundles_maps: seed % 2 == 1 && reducers > 0,
         speculate_maps: rng.bool(),
         speculate_reduces: rng.bool(),
         splits: (0..maps).map(|_| split(rng)).collect(),
@@ -41,7 +42,10 @@ fn run(seed: u64) -> bool {
         match rng.choice(ids) {
             Some(id) if step < FAULTY_STEPS && rng.u32(0..8) == 0 => fault(&mut cluster, id, rng),
             _ if rng.bool() && cluster.schedule(nodes, slots).is_some() => {}
-            Some(id) if rng.u32(0..8) > 0 => work(&mut cluster, id, rng.u64(..versions)),
+            Some(id) if rng.u32(0..8) > 0 => {
+                let (fingerprint, followers) = (rng.u64(..versions), rng.u32(..8));
+                work(&mut cluster, id, Done { fingerprint, followers, is_slight: true, ..Done::default() });
+            }
             _ => cluster.wait(),
         }
     }
@@ -64,22 +68,23 @@ fn split(rng: &mut Rng) -> Split {
     Split { hosts, ..Split::default() }
 }
 
-fn work(cluster: &mut Cluster, id: ContainerId, fingerprint: u64) {
+fn work(cluster: &mut Cluster, id: ContainerId, done: Done) {
     let container = &cluster.containers[&id];
     match container.attempt.map(|attempt| attempt.kind) {
         None => cluster.worker(id, WorkerEvent::Connected),
-        Some(Reduce) if container.told.len() < cluster.job.plan.splits.len() => {
+        Some(Reduce) if container.covered.len() < cluster.job.plan.splits.len() => {
             cluster.progress(id, 0.0, 0);
             cluster.drain(id);
         }
-        Some(_) => cluster.finish_with(id, Done { fingerprint, ..Done::default() }),
+        Some(_) => cluster.finish_with(id, done),
     }
 }
 
 fn fault(cluster: &mut Cluster, id: ContainerId, rng: &mut Rng) {
     let container = &cluster.containers[&id];
     match rng.u32(0..17) {
-        0 | 14 | 15 => cluster.fail(id, Failed::default()),
+        0 => cluster.fail(id, Failed::default()),
+        14 | 15 => cluster.fail(id, Failed { culprit: Some(rng.u32(..4)), ..Failed::default() }),
         1 => {
             cluster.exit(id, [1, OVER_MEMORY][rng.usize(0..2)]);
             cluster.worker(id, WorkerEvent::Disconnected);
