@@ -33,7 +33,7 @@ def linux_source(size: int) -> Path:
 
 
 def linux_tree(share: float) -> Path:
-    """That share of the kernel's 78,000 files, in their folders. No name is one that Hadoop hides."""
+    """That share of the kernel's 78,000 files, in their folders, with no hidden name."""
 
     def make(root: Path) -> None:
         for name, text in itertools.islice(_linux_files(), round(LINUX_FILES * share)):

@@ -25,7 +25,10 @@ def many_maps(plan: Plan) -> Iterator[report.Row]:
     def sort(share: float, source: Path, output: Path) -> None:
         maps, reducers = (max(1, round(count * plan.scale * share)) for count in (MAPS, REDUCERS))
         options = f"-Dmapreduce.job.maps={maps}", f"--reducers={reducers}"
-        if counter(plan.ryarn.mr("sort", *options, source, output), "Launched map tasks") < maps * 0.99:
+        if (
+            counter(plan.ryarn.mr("sort", *options, source, output), "Launched map tasks")
+            < maps * 0.99
+        ):
             raise Failure(f"the job had fewer than {maps} maps")
 
     small = Race(lines.random(plan.size // 10), outputs.in_order)

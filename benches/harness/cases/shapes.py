@@ -24,7 +24,9 @@ class Work:
     is_example: bool = False
 
     def on(self, client: Ryarn) -> Job:
-        job: list[str | Path] = ["exec", client.example(self.name)] if self.is_example else [self.name]
+        job: list[str | Path] = (
+            ["exec", client.example(self.name)] if self.is_example else [self.name]
+        )
         return lambda source, output: client.mr(*job, *self.arguments(source), output)
 
 

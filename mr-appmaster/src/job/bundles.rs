@@ -60,8 +60,8 @@ impl Job {
         if leader.kind == Kind::Reduce || self.offer == 0 || !task.may_be_bundled() {
             return Followers::Fixed(task.followers.unwrap_or(0));
         }
-        // Enough are left for every worker to have several more turns, so that all end together.
-        let share = tasks.waiting.len() / (2 * tasks.running.len() + 2);
+        // Enough are left for every worker to have another turn, so that all end together.
+        let share = tasks.waiting.len() / (tasks.running.len() + 1);
         let (mut bytes, mut pieces, mut count) = (0u64, 0, 0);
         for next in (leader.task + 1..).take(share.min(self.offer as usize)) {
             let Some(split) = self.plan.splits.get(next as usize) else { break };
