@@ -21,10 +21,11 @@ use crate::http::{Port, Web, add_user};
 const SECRET: &str = "hush-hush";
 
 /// These act for the caller alone, or list what every user may know.
-const METHODS_FOR_ANY_USER: [&str; 8] = [
+const METHODS_FOR_ANY_USER: [&str; 9] = [
     "NewApplication",
     "Upload",
     "Submit",
+    "FindKey",
     "ListApplications",
     "ListNodes",
     "ListQueues",
