@@ -12,9 +12,9 @@ use anyhow::{Error, Result, anyhow, bail};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use ryarn_storage::{Reader, is_store_failure};
 
-use super::InputFormat;
 use super::packing::{Packing, read_head};
 use super::sources::{OVERRUN, Opened, check_unchanged, lost};
+use super::{InputFormat, Splitting};
 use crate::permanent;
 use crate::settings::{MAP_MEMORY, REDUCE_MEMORY};
 use crate::task::JobContext;
@@ -119,14 +119,20 @@ impl<'a> PieceReader<'a> {
             let data = &mut self.buffer[..held];
             self.records.clear();
             let used = self.format.cut(data, at_end, &mut self.records);
-            let used = used.map_err(|error| damaged(path, offset, error))?.min(held);
+            let mut used = used.map_err(|error| damaged(path, offset, error))?.min(held);
             if at_end && used < held {
                 let cause = anyhow!("the file ends {} bytes into a record", held - used);
                 return Err(damaged(path, offset + used as u64, cause));
             }
-            // The whole piece lies inside a record of an earlier one.
-            if skip_first && self.records.is_empty() && offset + held as u64 > owned.end {
-                break;
+            // An earlier piece's record is neither held here nor held to the limit. It may cover this piece.
+            if skip_first
+                && self.records.is_empty()
+                && let Splitting::AfterDelimiter(length) = self.format.splitting()
+            {
+                if offset + held as u64 > owned.end {
+                    break;
+                }
+                used = used.max(held.saturating_sub(length as usize));
             }
             if held - used > self.record_limit {
                 let cause = too_large("a record", self.record_limit);

@@ -131,3 +131,20 @@ fn a_line_past_the_limit_names_the_setting_to_raise() {
     let error = format!("{:#}", run(&echo(), &[("in", &vec![b'x'; 17 << 20])], &settings).unwrap_err());
     assert!(error.contains("longer than 12 MiB") && error.contains("mapreduce.map.memory.mb"), "{error}");
 }
+
+#[test]
+fn a_split_finds_the_end_of_a_long_record_wherever_its_reads_end() {
+    for end in ["\r\n", "\r", "<end>"] {
+        // The second split starts at 300,000 or so, and reads 128 KiB at a time.
+        for length in (300_000 + (128 << 10) - 7..).take(10) {
+            let first = "x".repeat(length) + end;
+            let input = format!("{first}{}", "y".repeat(600_000 - first.len()));
+            let mut settings = vec![("mapred.max.split.size", "300000".to_owned())];
+            settings.extend((end == "<end>").then(|| ("textinputformat.record.delimiter", end.to_owned())));
+            let text = run(&echo(), &[("in", input.as_bytes())], &settings).unwrap().text();
+            let offsets: Vec<usize> =
+                text.lines().filter_map(|line| line.split_once('\t')?.0.parse().ok()).collect();
+            assert_eq!(offsets, [0, first.len()], "{end:?} at {length}");
+        }
+    }
+}
