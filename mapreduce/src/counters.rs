@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use crate::progress::Progress;
+use crate::wire::is_peak;
 
 /// A number that is summed over the job's successful tasks. Get one from [`Task::counter`](crate::Task::counter).
 #[derive(Clone, Debug)]
@@ -40,9 +41,18 @@ impl Counters {
 
     pub(crate) fn add_all(&mut self, counters: Vec<ryarn_proto::Counter>) {
         for counter in counters {
-            let total = self.0.entry((counter.group, counter.name)).or_default();
-            *total = total.wrapping_add(counter.value);
+            let combine = if is_peak(&counter.name) { i64::max } else { i64::saturating_add };
+            let total = self.0.entry((counter.group, counter.name));
+            total.and_modify(|total| *total = combine(*total, counter.value)).or_insert(counter.value);
         }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub(crate) fn into_list(self) -> Vec<ryarn_proto::Counter> {
+        self.0.into_iter().map(|((group, name), value)| ryarn_proto::Counter { group, name, value }).collect()
     }
 }
 

@@ -25,3 +25,8 @@ pub const MAX_COUNTERS: usize = 200;
 pub const MAX_COUNTER_NAME: usize = 255;
 /// The most bytes in one message, which a split of many small files comes nearest to.
 pub const MESSAGE_LIMIT: usize = 64 << 20;
+
+/// Whether a counter's total is its tasks' greatest value, rather than their sum.
+pub fn is_peak(counter_name: &str) -> bool {
+    counter_name.starts_with("Peak ")
+}

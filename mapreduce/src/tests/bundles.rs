@@ -2,6 +2,8 @@
 
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use fastrand::Rng;
 use tempfile::TempDir;
@@ -99,4 +101,23 @@ fn the_map_that_fails_in_a_bundle_is_named() {
     assert!(format!("{error:#}").contains("offset 12"), "{error:#}");
     // A split owns the line that starts at its end.
     assert_eq!(maps.culprit, Some(2));
+}
+
+#[test]
+fn each_map_of_a_bundle_has_counters_of_its_own() {
+    fn count(task: &Task) -> Result<Offsets> {
+        static MAPS: AtomicI64 = AtomicI64::new(0);
+        let number = MAPS.fetch_add(1, Relaxed);
+        task.counter("own", &number.to_string()).add(1);
+        task.counter("shared", "Peak number").add(number);
+        Ok(Offsets)
+    }
+    let (folder, job) = (TempDir::new().unwrap(), Job::map("count", count).reduce(|_| Ok(Offsets)));
+    let request = request(&folder, &b"a\n".repeat(300)).set("mapred.max.split.size", 2);
+    let planned = Planned::new(&job, &request, Settings::default()).unwrap();
+    let task = Task::new(planned.local_context(folder.path().into()).unwrap());
+    let done = run(&mut Maps::default(), &job, task, &planned.splits, &MapFiles::new(folder.path(), "m"));
+    let mut counters = Counters::default();
+    counters.add_all(done.unwrap().counters);
+    assert_eq!([counters.get("own", "299"), counters.get("shared", "Peak number")], [1, 299]);
 }

@@ -8,8 +8,8 @@ use anyhow::Result;
 use crate::attempt::done;
 use crate::counters::MAP_OUTPUT_MATERIALIZED_BYTES;
 use crate::engine::{Bundle, MapFiles, MapTarget, SortBuffer};
-use crate::wire::{Done, Follower, MapWork};
-use crate::{Job, Task};
+use crate::wire::{Done, Follower, MAX_COUNTERS, MapWork};
+use crate::{Counters, Job, Task};
 
 /// No follower begins later than this, so that a failure undoes little.
 const BUNDLE_TIME: Duration = Duration::from_secs(1);
@@ -50,20 +50,26 @@ impl Maps {
         Ok(Done { is_slight, ..done })
     }
 
-    fn run_bundle(&mut self, job: &Job, mut task: Task, work: MapWork, files: &MapFiles) -> Result<Done> {
-        let (began, leader) = (Instant::now(), Follower { attempt: task.attempt.clone(), split: work.split });
-        let mut bundle = Bundle::new(task.job.clone(), mem::take(&mut self.bundle_buffer));
+    fn run_bundle(&mut self, job: &Job, whole: Task, work: MapWork, files: &MapFiles) -> Result<Done> {
+        let (began, leader) =
+            (Instant::now(), Follower { attempt: whole.attempt.clone(), split: work.split });
+        let mut bundle = Bundle::new(whole.job.clone(), mem::take(&mut self.bundle_buffer));
+        let mut counters = Counters::default();
         for (place, map) in (0..).zip([leader].into_iter().chain(work.followers)) {
-            (self.culprit, task.attempt) = (Some(place), map.attempt);
-            let split = map.split.unwrap_or_default();
+            self.culprit = Some(place);
+            let (task, split) =
+                (Task::of_attempt(whole.job.clone(), map.attempt), map.split.unwrap_or_default());
             job.sort_split(&task, &split, &mut self.buffer, MapTarget::Bundle(&mut bundle))?;
-            if began.elapsed() > BUNDLE_TIME && !work.needs_all_followers {
+            counters.add_all(done(task, String::new())?.counters);
+            if !work.needs_all_followers && (began.elapsed() > BUNDLE_TIME || counters.len() > MAX_COUNTERS) {
                 break;
             }
         }
         let followers = self.culprit.take().unwrap_or(0);
         let fingerprint;
-        (fingerprint, self.bundle_buffer) = bundle.write(files, &task)?;
-        Ok(Done { fingerprint, followers, ..done(task, String::new())? })
+        (fingerprint, self.bundle_buffer) = bundle.write(files, &whole)?;
+        let written = done(whole, String::new())?;
+        counters.add_all(written.counters);
+        Ok(Done { counters: counters.into_list(), fingerprint, followers, ..written })
     }
 }

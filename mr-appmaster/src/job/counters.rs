@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use prost::Message;
-use ryarn_mapreduce::wire::{MAX_COUNTER_NAME, MAX_COUNTERS};
+use ryarn_mapreduce::wire::{MAX_COUNTER_NAME, MAX_COUNTERS, is_peak};
 use ryarn_proto::Counter;
 
 use super::report::shorten;
@@ -83,7 +83,7 @@ impl Counters {
             }
         };
         let sum = &mut self.sums[place];
-        if sum.name.starts_with("Peak ") {
+        if is_peak(&sum.name) {
             sum.value = sum.value.max(value.into());
             return Some((place, 0));
         }
