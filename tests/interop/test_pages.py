@@ -223,7 +223,7 @@ def test_a_masters_own_page_is_linked_only_if_it_is_on_the_web(cluster, browser)
         return json.loads(answer.stdout)
 
     for url, is_linked in ("http://127.0.0.1:9/jobs", True), ("javascript:alert(1)", False):
-        submission = call(settings["token"], "ClientService/NewApplication", {})
+        submission = {"id": call(settings["token"], "ClientService/NewApplication", {})["id"]}
         master = call(settings["token"], "ClientService/Submit", submission | {"unmanaged": True})
         outcome = {"status": "FINAL_STATUS_SUCCEEDED", "report": {"trackingUrl": url}}
         call(master["masterToken"], "MasterService/Unregister", outcome)

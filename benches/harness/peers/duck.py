@@ -8,6 +8,8 @@ from harness.peers import CORES
 
 # `translate` and `regexp_split_to_array` take 1.5 times as long, `regexp_extract_all` twice.
 WORDS = "string_split(replace(replace(line, chr(9), ' '), chr(12), ' '), ' ')"
+# It does not know the files' sizes, and may otherwise build its hash table from the largest.
+AS_WRITTEN = "join_order,build_side_probe_side"
 
 
 def sort(source: Path, output: Path) -> None:
@@ -39,15 +41,16 @@ def join(source: Path, output: Path) -> None:
     orders = _table(source / "orders", "\t", id="BIGINT", item="VARCHAR")
     countries = _table(source / "countries", "\t", code="VARCHAR", country="VARCHAR")
     joined = f"{orders} o JOIN {customers} c USING (id) JOIN {countries} n USING (code)"
-    write(f"SELECT id, name, country, item FROM {joined}", output)
+    write(f"SELECT id, name, country, item FROM {joined}", output, AS_WRITTEN)
 
 
-def write(query: str, output: Path) -> None:
+def write(query: str, output: Path, disabled_optimizers: str = "") -> None:
     """Writes the rows as lines, with tabs between their fields."""
     with duckdb.connect(
         config={
             "threads": CORES,
             "preserve_insertion_order": False,
+            "disabled_optimizers": disabled_optimizers,
             "autoinstall_known_extensions": False,
             "temp_directory": str(output.parent / "duckdb-spill"),
         }
