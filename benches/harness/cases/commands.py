@@ -15,11 +15,11 @@ from harness.race import settle
 LOG_SHARE = 4
 
 FILE_WORK = {
-    "-ls -R, the Linux tree": ("hadoop fs -ls -R $TREE", "ls -lR $TREE"),
-    "-du -s, the Linux tree": ("hadoop fs -du -s $TREE", "du -sb $TREE"),
-    "-put, the Linux tree": ("hadoop fs -put $TREE copy", "cp -r $TREE copy"),
-    "-put, one large file": ("hadoop fs -put $FILE copy", "cp $FILE copy"),
-    "-cat, one large file": ("hadoop fs -cat $FILE", "cat $FILE"),
+    "-ls -R, the Linux tree": ("hadoop fs -ls -R file://$TREE", "ls -lR $TREE"),
+    "-du -s, the Linux tree": ("hadoop fs -du -s file://$TREE", "du -sb $TREE"),
+    "-put, the Linux tree": ("hadoop fs -put $TREE file://$PWD/copy", "cp -r $TREE copy"),
+    "-put, one large file": ("hadoop fs -put $FILE file://$PWD/copy", "cp $FILE copy"),
+    "-cat, one large file": ("hadoop fs -cat file://$FILE", "cat $FILE"),
 }
 
 
