@@ -27,11 +27,9 @@ pub(crate) const OWN_EXECUTABLE: &str = "/proc/self/exe";
 ///
 /// ```no_run
 /// use ryarn_mapreduce::{Job, Request};
-/// # fn count() -> Job { unimplemented!() }
-/// # fn rank() -> Job { unimplemented!() }
 ///
-/// fn main() -> std::process::ExitCode {
-///     ryarn_mapreduce::main([count(), rank()], |driver| {
+/// fn count_then_rank(count: Job, rank: Job) -> std::process::ExitCode {
+///     ryarn_mapreduce::main([count, rank], |driver| {
 ///         let (inputs, output) = driver.inputs_and_output()?;
 ///         let counts = driver.intermediate(&output)?;
 ///         driver.run("count", Request::files(inputs), &counts)?;

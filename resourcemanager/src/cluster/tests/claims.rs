@@ -238,16 +238,21 @@ fn want_whole_node(world: &mut World) -> ApplicationId {
     id
 }
 
-#[test]
-fn a_request_for_a_whole_node_does_not_starve_behind_the_masters_of_small_jobs() {
-    let mut world = World::with([node("n", 4096, 2)]);
+fn want_whole_node_among_small_jobs(world: &mut World) -> ApplicationId {
     world.submit(3);
-    let large = want_whole_node(&mut world);
+    let large = want_whole_node(world);
     for _ in 0..20 {
         world.submit(3);
         world.finish_work();
         world.pass_time(500);
     }
+    large
+}
+
+#[test]
+fn a_request_for_a_whole_node_does_not_starve_behind_the_masters_of_small_jobs() {
+    let mut world = World::with([node("n", 4096, 2)]);
+    let large = want_whole_node_among_small_jobs(&mut world);
     assert_eq!(world.grants(large).len(), 1);
 }
 
@@ -256,13 +261,7 @@ fn a_request_for_a_whole_limit_does_not_starve_behind_the_masters_of_small_jobs(
     for limit in ["maximum", "user_limit"] {
         let file = format!("queue = [{{ name = 'default', {limit} = '25%' }}]");
         let mut world = World::with_queues(&file, ["k", "l", "m", "n"].map(|name| node(name, 4096, 2)));
-        world.submit(3);
-        let large = want_whole_node(&mut world);
-        for _ in 0..20 {
-            world.submit(3);
-            world.finish_work();
-            world.pass_time(500);
-        }
+        let large = want_whole_node_among_small_jobs(&mut world);
         assert_eq!(world.grants(large).len(), 1, "{limit}");
     }
 }
