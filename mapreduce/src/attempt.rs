@@ -43,10 +43,17 @@ impl Job {
         (self.sorting_map)(MapInput { task, format: &*format, pieces: &split.pieces }, buffer, target)
     }
 
-    /// `runs` are the partition's runs, one for each map or bundle of maps, in the maps' order.
-    pub(crate) fn run_reduce(&self, task: Task, number: u32, runs: Vec<Run>, part: &[u8]) -> Result<Done> {
-        task.count(SHUFFLED_MAPS, runs.len() as u64);
-        task.count(MERGED_MAP_OUTPUTS, runs.len() as u64);
+    /// `runs` are the partition's runs, one for each of the `maps` or each bundle of them, in their order.
+    pub(crate) fn run_reduce(
+        &self,
+        task: Task,
+        number: u32,
+        maps: u32,
+        runs: Vec<Run>,
+        part: &[u8],
+    ) -> Result<Done> {
+        task.count(SHUFFLED_MAPS, maps.into());
+        task.count(MERGED_MAP_OUTPUTS, maps.into());
         let bytes = runs.iter().map(|run| run.extent.length).sum();
         task.count(REDUCE_SHUFFLE_BYTES, bytes);
         task.job.progress.begin(bytes, runs.iter().map(|run| run.extent.records).sum());

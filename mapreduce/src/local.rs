@@ -52,7 +52,7 @@ impl Job {
         }
         for reduce in 0..context.reducers {
             let runs = (0..maps).map(|map| map_files(map).run_of(reduce)).collect::<Result<_>>()?;
-            counters.add_all(self.run_reduce(task(), reduce, runs, &part(reduce)?)?.counters);
+            counters.add_all(self.run_reduce(task(), reduce, maps, runs, &part(reduce)?)?.counters);
         }
         let count = if context.reducers == 0 { maps } else { context.reducers };
         Ok(TestRun {

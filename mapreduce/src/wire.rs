@@ -6,6 +6,7 @@ mod generated {
 }
 
 pub use generated::*;
+use ryarn_proto::ApplicationId;
 
 /// The [`Plan`], in the working folder of the master and of the clean-up launch.
 pub const PLAN_FILE: &str = "job.plan";
@@ -29,4 +30,10 @@ pub const MESSAGE_LIMIT: usize = 64 << 20;
 /// Whether a counter's total is its tasks' greatest value, rather than their sum.
 pub fn is_peak(counter_name: &str) -> bool {
     counter_name.starts_with("Peak ")
+}
+
+/// Hadoop's form of the id of a task's attempt.
+pub fn attempt_name(job: ApplicationId, is_map: bool, task: u32, number: u64) -> String {
+    let kind = if is_map { 'm' } else { 'r' };
+    format!("attempt_{}_{:04}_{kind}_{task:06}_{number}", job.cluster_timestamp, job.sequence)
 }

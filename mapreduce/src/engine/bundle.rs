@@ -7,7 +7,6 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::collector::INDEX_BATCH_BYTES;
 use super::run::{Relation, RunSink};
 use super::spill::Spiller;
 use super::{MapFiles, NoFold, SortBuffer};
@@ -39,15 +38,14 @@ impl Bundle {
 
     /// Returns the files' fingerprint, and the buffer.
     pub fn write(mut self, files: &MapFiles, task: &Task) -> Result<(u64, SortBuffer)> {
-        self.buffer.index(&self.job)?;
+        self.buffer.index(&self.job, self.budget)?;
         let (_, fingerprint) = self.spiller.write_files(&mut self.buffer, files, task)?;
         Ok((fingerprint, self.buffer))
     }
 
     #[inline(never)]
     fn end_batch(&mut self) -> Result<()> {
-        self.buffer.index(&self.job)?;
-        self.buffer.keep_within(self.budget);
+        self.buffer.index(&self.job, self.budget)?;
         if self.buffer.used() >= self.budget { self.spiller.spill(&mut self.buffer) } else { Ok(()) }
     }
 }
@@ -68,6 +66,6 @@ impl RunSink for Bundle {
         };
         self.buffer.push(write_key, |out| out.extend_from_slice(value));
         self.records += 1;
-        if self.buffer.unindexed() > INDEX_BATCH_BYTES { self.end_batch() } else { Ok(()) }
+        if self.buffer.has_batch(self.budget) { self.end_batch() } else { Ok(()) }
     }
 }

@@ -10,14 +10,12 @@ use std::thread::{self, JoinHandle};
 use anyhow::{Context, Result, anyhow, ensure};
 
 use super::fold::Fold;
-use super::sort_buffer::{UNASSIGNED, hashed_partition};
+use super::sort_buffer::{UNASSIGNED, batch_bytes, hashed_partition};
 use super::spill::Spiller;
 use super::{MapTarget, SortBuffer};
 use crate::counters::{MAP_OUTPUT_BYTES, MAP_OUTPUT_RECORDS, Standard};
 use crate::failure::Latch;
 use crate::{Datum, Emit, Mapper, Task, permanent};
-
-pub(super) const INDEX_BATCH_BYTES: usize = 16 << 10;
 
 type Spill<F> = JoinHandle<Result<(Spiller<F>, SortBuffer)>>;
 
@@ -36,7 +34,6 @@ pub(crate) struct Collector<'a, F> {
     buffer: SortBuffer,
     state: State<F>,
     budget: usize,
-    batch_bytes: usize,
     pub(super) latch: Latch,
     records: u64,
     bytes: u64,
@@ -67,19 +64,7 @@ impl<'a, F: Fold> Collector<'a, F> {
         let mut buffer = mem::take(home);
         buffer.prepare(budget, task.job.tuning.record_limit);
         let state = State::Idle(Spiller::new(task.job.clone(), fold));
-        let batch_bytes = INDEX_BATCH_BYTES.min(budget / 16);
-        Self {
-            task,
-            target,
-            home,
-            buffer,
-            state,
-            budget,
-            batch_bytes,
-            latch: Latch::default(),
-            records: 0,
-            bytes: 0,
-        }
+        Self { task, target, home, buffer, state, budget, latch: Latch::default(), records: 0, bytes: 0 }
     }
 
     #[inline]
@@ -89,7 +74,7 @@ impl<'a, F: Fold> Collector<'a, F> {
         value: impl FnOnce(&mut Vec<u8>),
     ) -> Result<()> {
         self.buffer.push(key, value);
-        if self.buffer.unindexed() > self.batch_bytes {
+        if self.buffer.has_batch(self.budget) {
             let result = self.end_batch();
             return self.latch.record(result);
         }
@@ -112,7 +97,7 @@ impl<'a, F: Fold> Collector<'a, F> {
             self.state = State::Idle(spiller);
         } else {
             let (mut full, room) = (mem::take(&mut self.buffer), self.budget - used);
-            self.buffer.prepare(room, 2 * self.batch_bytes);
+            self.buffer.prepare(room, 2 * batch_bytes(self.budget));
             let spill =
                 thread::Builder::new().spawn(move || spiller.spill(&mut full).map(|()| (spiller, full)));
             self.state = State::Spilling(spill.context("cannot start a spill")?, room);
@@ -121,8 +106,7 @@ impl<'a, F: Fold> Collector<'a, F> {
     }
 
     fn index(&mut self) -> Result<()> {
-        let (records, bytes) = self.buffer.index(&self.task.job)?;
-        self.buffer.keep_within(self.budget);
+        let (records, bytes) = self.buffer.index(&self.task.job, self.budget)?;
         self.task.job.progress.beat();
         self.records += records;
         self.bytes += bytes;

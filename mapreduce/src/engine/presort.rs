@@ -3,7 +3,6 @@
 use anyhow::Result;
 
 use super::SortBuffer;
-use super::collector::INDEX_BATCH_BYTES;
 use super::sort_buffer::Sorted;
 use crate::task::JobContext;
 
@@ -30,7 +29,7 @@ impl<'a> Presort<'a> {
         value: impl FnOnce(&mut Vec<u8>),
     ) -> Result<bool> {
         self.buffer.push(key, value);
-        if self.buffer.unindexed() <= INDEX_BATCH_BYTES.min(self.budget / 16) {
+        if !self.buffer.has_batch(self.budget) {
             return Ok(false);
         }
         self.index()?;
@@ -38,8 +37,7 @@ impl<'a> Presort<'a> {
     }
 
     fn index(&mut self) -> Result<()> {
-        let (records, bytes) = self.buffer.index(self.job)?;
-        self.buffer.keep_within(self.budget);
+        let (records, bytes) = self.buffer.index(self.job, self.budget)?;
         self.records += records;
         self.bytes += bytes;
         Ok(())

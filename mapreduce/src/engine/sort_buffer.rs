@@ -29,6 +29,12 @@ pub(crate) struct SortBuffer {
     touched: (usize, usize),
 }
 
+/// How many bytes of records are indexed together.
+#[inline]
+pub(super) fn batch_bytes(budget: usize) -> usize {
+    (budget / 16).min(16 << 10)
+}
+
 /// The same in every release and on every machine.
 #[inline]
 pub(super) fn hashed_partition(key: &[u8], reducers: u32) -> u16 {
@@ -76,15 +82,15 @@ impl SortBuffer {
         header[LENGTHS..].copy_from_slice(&partition.to_be_bytes());
     }
 
-    /// The bytes of records that [`Self::index`] has not seen.
+    /// Whether it is time for [`Self::index`].
     #[inline]
-    pub(super) fn unindexed(&self) -> usize {
-        self.records.len() - self.indexed
+    pub(super) fn has_batch(&self, budget: usize) -> bool {
+        self.records.len() - self.indexed > batch_bytes(budget)
     }
 
     /// Partitions the new records and gives them entries, and returns their number and their keys' and
     /// values' bytes. In a batch, while they are still cached, this is quicker than at each push.
-    pub(super) fn index(&mut self, job: &JobContext) -> Result<(u64, u64)> {
+    pub(super) fn index(&mut self, job: &JobContext, budget: usize) -> Result<(u64, u64)> {
         let (start, end, before) = (self.indexed, self.records.len(), self.entries.len());
         let limit = job.tuning.record_limit;
         ensure!(end - start <= limit + (1 << 20), too_large("a key with its value", limit));
@@ -108,6 +114,7 @@ impl SortBuffer {
         }
         self.records.truncate(end);
         self.indexed = end;
+        self.keep_within(budget);
         let count = self.entries.len() - before;
         Ok((count as u64, (end - start - count * (LENGTHS + PARTITION)) as u64))
     }

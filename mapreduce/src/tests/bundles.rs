@@ -81,7 +81,14 @@ fn bundles_of_any_sizes_give_the_same_output_and_counts() {
         for (reduce, expected) in (0..).zip(&alone.parts) {
             let runs = (0..bundles.len()).map(|number| files(number).run_of(reduce).unwrap()).collect();
             let part = folder.path().join(format!("part-{reduce}"));
-            job.run_reduce(Task::new(context.clone()), reduce, runs, part.as_os_str().as_bytes()).unwrap();
+            job.run_reduce(
+                Task::new(context.clone()),
+                reduce,
+                bundles.concat().len() as u32,
+                runs,
+                part.as_os_str().as_bytes(),
+            )
+            .unwrap();
             assert!(fs::read(part).unwrap() == *expected, "seed {seed}");
         }
         for name in ["Map input records", "Combine output records", "Spilled Records"] {

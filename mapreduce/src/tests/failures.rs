@@ -104,7 +104,7 @@ impl Steps {
         let run = Run { origin: Some("map".into()), ..self.files().run_of(0)? };
         let folder = tempfile::tempdir()?;
         let part = ryarn_storage::Location::local(folder.path().join("part"))?;
-        sort::job().run_reduce(self.task(), 0, vec![run], &part.to_bytes()).map(drop)
+        sort::job().run_reduce(self.task(), 0, 1, vec![run], &part.to_bytes()).map(drop)
     }
 }
 

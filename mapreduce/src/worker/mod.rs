@@ -23,8 +23,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::Streaming;
 
 use crate::counters::{
-    CPU_MILLIS, MERGED_MAP_OUTPUTS, PEAK_MAP_MEMORY, PEAK_REDUCE_MEMORY, SHUFFLED_IN_PLACE, SHUFFLED_MAPS,
-    SHUFFLED_OVER_NETWORK, Standard,
+    CPU_MILLIS, PEAK_MAP_MEMORY, PEAK_REDUCE_MEMORY, SHUFFLED_IN_PLACE, SHUFFLED_OVER_NETWORK, Standard,
 };
 use crate::engine::MapFiles;
 use crate::failure::{Permanent, UnreadableMaps};
@@ -235,12 +234,9 @@ impl Worker {
                 let gathered = self.shuffle.gather(number, count, orders, outbox).await?;
                 let reduce = move || {
                     let task = Task::of_attempt(context, attempt);
-                    let followers = u64::from(count) - gathered.runs.len() as u64;
-                    task.count(SHUFFLED_MAPS, followers);
-                    task.count(MERGED_MAP_OUTPUTS, followers);
                     task.count(SHUFFLED_IN_PLACE, gathered.bytes_in_place);
                     task.count(SHUFFLED_OVER_NETWORK, gathered.bytes_fetched);
-                    job.run_reduce(task, number, gathered.runs, &part)
+                    job.run_reduce(task, number, count, gathered.runs, &part)
                 };
                 (orders.meanwhile(reduce).await?, PEAK_REDUCE_MEMORY)
             }

@@ -153,17 +153,12 @@ impl Shuffle {
             let access = outputs.nodes.get(output.node as usize).context("a map output names no node")?;
             let node = &access.node.as_ref().context("a map output names no node")?.name;
             let attempt: Arc<str> = output.attempt.into();
-            // The node can also serve from a disk that was full when this worker started.
+            // Failing that, the node is asked. It can serve from a disk that was full when this worker started.
             let mut places = self.shared.iter().map(|folder| MapFiles::new(folder, &attempt));
             if *node == self.node
-                && let Some(files) = places.find(|files| files.index.exists())
+                && let Some(run) = places.find_map(|files| files.run_of(partition).ok())
             {
-                match files.run_of(partition) {
-                    Ok(run) => {
-                        drop(gathering.runs.insert(output.map, (Run { origin: Some(attempt), ..run }, false)))
-                    }
-                    Err(error) => gathering.complain([&attempt], cause_of(&error)),
-                }
+                gathering.runs.insert(output.map, (Run { origin: Some(attempt), ..run }, false));
                 continue;
             }
             if self.fetchers.get(node).is_none_or(|(known, _)| known != access) {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use ryarn_mapreduce::wire::Distance;
+use ryarn_mapreduce::wire::{Distance, attempt_name};
 use ryarn_proto::{AttemptId, ContainerId, Resources};
 
 use super::counters::Share;
@@ -45,11 +45,9 @@ pub struct Attempt {
 impl Attempt {
     /// Hadoop's form of its id, under the given master.
     pub fn name(self, master: AttemptId) -> String {
-        let AttemptId { cluster_timestamp, application, number: generation } = master;
-        let number =
-            u64::from(generation.saturating_sub(1)) * u64::from(ATTEMPTS_PER_MASTER) + u64::from(self.number);
-        let letter = &self.kind.name()[..1];
-        format!("attempt_{cluster_timestamp}_{application:04}_{letter}_{:06}_{number}", self.task)
+        let number = u64::from(master.number.saturating_sub(1)) * u64::from(ATTEMPTS_PER_MASTER)
+            + u64::from(self.number);
+        attempt_name(master.application_id(), self.kind == Kind::Map, self.task, number)
     }
 
     /// The task that an attempt's name says it belongs to.

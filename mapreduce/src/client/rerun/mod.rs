@@ -14,6 +14,9 @@ use std::str::FromStr;
 pub(crate) use command_line::CommandLine;
 pub(crate) use debugger::Debugger;
 pub(super) use launch::rerun;
+use ryarn_proto::ApplicationId;
+
+use crate::wire::attempt_name;
 
 /// Set in the process of a task that is rerun.
 pub(crate) const RERUN_VARIABLE: &str = "RYARN_RERUN";
@@ -23,8 +26,7 @@ pub(crate) const DEBUGGER_VARIABLE: &str = "RYARN_DEBUGGER";
 /// An attempt, by its name in Hadoop's form.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Attempt {
-    /// `attempt_<cluster>_<application>`.
-    job: String,
+    job: ApplicationId,
     pub is_map: bool,
     pub task: u32,
     number: u64,
@@ -39,7 +41,7 @@ impl Attempt {
 
     /// The first attempt of one of the same job's maps.
     fn of_map(&self, task: u32) -> Self {
-        Self { job: self.job.clone(), is_map: true, task, number: 0 }
+        Self { job: self.job, is_map: true, task, number: 0 }
     }
 }
 
@@ -49,11 +51,10 @@ impl FromStr for Attempt {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let parse = || match Vec::from_iter(text.split('_'))[..] {
             ["attempt", cluster, application, kind @ ("m" | "r"), task, number] => Some(Self {
-                job: format!(
-                    "attempt_{}_{:04}",
-                    cluster.parse::<u64>().ok()?,
-                    application.parse::<u32>().ok()?
-                ),
+                job: ApplicationId {
+                    cluster_timestamp: cluster.parse().ok()?,
+                    sequence: application.parse().ok()?,
+                },
                 is_map: kind == "m",
                 task: task.parse().ok()?,
                 number: number.parse().ok()?,
@@ -66,8 +67,7 @@ impl FromStr for Attempt {
 
 impl fmt::Display for Attempt {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        let Self { job, is_map, task, number } = self;
-        write!(formatter, "{job}_{}_{task:06}_{number}", if *is_map { 'm' } else { 'r' })
+        formatter.write_str(&attempt_name(self.job, self.is_map, self.task, self.number))
     }
 }
 

@@ -70,8 +70,9 @@ impl Rerun {
 
     fn reduce(&self, attempt: &Attempt, folder: &Path) -> Result<Done> {
         let run = |map| MapFiles::new(&self.shared, &attempt.of_map(map).to_string()).run_of(attempt.task);
-        let runs = (0..self.splits.len() as u32).map(run).collect::<Result<_>>()?;
-        self.job.run_reduce(self.task(attempt), attempt.task, runs, &part_in(folder))
+        let maps = self.splits.len() as u32;
+        let runs = (0..maps).map(run).collect::<Result<_>>()?;
+        self.job.run_reduce(self.task(attempt), attempt.task, maps, runs, &part_in(folder))
     }
 
     /// Runs a map, and gives the disk back all of its output but one partition.

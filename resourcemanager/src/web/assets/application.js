@@ -6,7 +6,7 @@ function countersTab() {
   const element = h(".columns");
   const columns = [["", ([, name]) => name, "wraps"], ["", ([, , value]) => count(BigInt(value)), "number"]];
   const update = ({ counters }) => {
-    const groups = [...groupBy(counters, ([group]) => group)].map(([group, rows]) => card(group, null, table(columns, rows)));
+    const groups = [...Map.groupBy(counters, ([group]) => group)].map(([group, rows]) => card(group, null, table(columns, rows)));
     show(element, groups.length ? groups : h("section.card", h("p.empty", "No counter has been reported.")));
   };
   return { element, update };

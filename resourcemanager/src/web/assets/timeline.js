@@ -41,15 +41,9 @@ function readSpans(application, { origin, texts, spans: rows }) {
   return spans.sort((a, b) => a.start - b.start);
 }
 
-function groupBy(items, key) {
-  const groups = new Map();
-  for (const item of items) groups.get(key(item))?.push(item) ?? groups.set(key(item), [item]);
-  return groups;
-}
-
 /** Links each try to the one before it, finds the stragglers, and chooses colours. */
 function judge(spans) {
-  const phases = [...groupBy(spans.filter((span) => !span.isMaster), (span) => span.phase)];
+  const phases = [...Map.groupBy(spans.filter((span) => !span.isMaster), (span) => span.phase)];
   const legend = phases.map(([name, members], index) => {
     const done = members.filter((span) => span.state === "succeeded");
     const median = Float64Array.from(done, (span) => span.end - span.start - span.waited).sort()[done.length >> 1];
@@ -78,7 +72,7 @@ function judge(spans) {
 /** Gives each span a lane of its node in which it overlaps no other. */
 function arrange(spans) {
   const order = new Intl.Collator("en", { numeric: true });
-  const bands = [...groupBy(spans, (span) => span.node)].sort(([a], [b]) => order.compare(a, b));
+  const bands = [...Map.groupBy(spans, (span) => span.node)].sort(([a], [b]) => order.compare(a, b));
   return bands.map(([node, members]) => {
     const [masters, lanes] = [members.filter((span) => span.isMaster), []];
     members.forEach((span, index) => {
@@ -177,7 +171,7 @@ function timelineTab(view, id) {
   function paintBars(pen, x, bars, least) {
     const [isRoomy, edge, alpha] = [laneHeight >= 14, canvas.width, pen.globalAlpha];
     const tall = Math.max(least, laneHeight - (isRoomy ? 3 : laneHeight >= 4 ? 1 : 0));
-    for (const [hue, members] of groupBy(bars, (span) => span.hue)) {
+    for (const [hue, members] of Map.groupBy(bars, (span) => span.hue)) {
       const [fill, ink] = [colour(hue), colour(hue === "track" ? "faint" : hue === "amber" ? "on-amber" : "on-colour")];
       /** How far each lane is painted. Many bars may share a pixel. */
       const painted = new Map();
