@@ -1,6 +1,6 @@
 //! A task has at most one winner at a time, and does not run again while it has one.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use ryarn_mapreduce::wire::JournalEntry;
 use ryarn_mapreduce::wire::journal_entry::Fact;
@@ -17,14 +17,15 @@ struct Standings {
 
 #[derive(Default)]
 pub struct Winners {
-    finished: BTreeSet<String>,
+    /// With the followers that each has really run.
+    finished: BTreeMap<String, u32>,
     standings: BTreeMap<AttemptId, Standings>,
 }
 
 impl Winners {
     /// A worker has really finished the attempt.
-    pub fn finished(&mut self, attempt: &str) {
-        assert!(self.finished.insert(attempt.into()), "{attempt} was run twice");
+    pub fn finished(&mut self, attempt: &str, followers: u32) {
+        assert!(self.finished.insert(attempt.into(), followers).is_none(), "{attempt} was run twice");
     }
 
     /// The master has written the entry, or taken it over.
@@ -32,7 +33,7 @@ impl Winners {
         let Standings { winners, fingerprints } = self.standings.entry(master).or_default();
         match &entry.fact {
             Some(Fact::Win(win)) => {
-                assert!(self.finished.contains(&win.attempt), "{} wins without finishing", win.attempt);
+                assert!(self.finished.contains_key(&win.attempt), "{} wins without finishing", win.attempt);
                 let kind = if win.is_reduce { Kind::Reduce } else { Kind::Map };
                 if let Some(rival) = winners.insert((kind, win.task), win.attempt.clone()) {
                     panic!("{} wins a task that {rival} has won", win.attempt);
@@ -59,6 +60,13 @@ impl Winners {
             }
             Effect::Tell(_, news) => {
                 for output in &news.outputs {
+                    let followers = self.finished.get(&output.attempt);
+                    assert_eq!(
+                        followers,
+                        Some(&output.followers),
+                        "{} is taken for other maps",
+                        output.attempt
+                    );
                     let is_winner = winner(Kind::Map, output.map) == Some(&output.attempt);
                     assert!(
                         is_winner,

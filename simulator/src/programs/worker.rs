@@ -180,7 +180,7 @@ impl Worker {
         let news =
             match inputs.map(|inputs| can_write.then(|| self.write(system, &attempt, inputs)).flatten()) {
                 Ok(Some(done)) => {
-                    system.checks.winners.finished(&attempt.name);
+                    system.checks.winners.finished(&attempt.name, attempt.followers);
                     News::Done(done)
                 }
                 Ok(None) => {
