@@ -29,9 +29,8 @@ pub trait Datum<'a>: Sized {
     /// Appends the encoding. Unless it is `last`, so that nothing follows, it must show where it ends.
     fn encode(&self, last: bool, out: &mut Vec<u8>);
 
-    /// Takes one datum off the front of `input`. The bytes are mutable so that escaped or reversed text can
-    /// be restored in place, and borrowed.
-    fn decode(input: &mut &'a mut [u8], last: bool) -> Result<Self, Malformed>;
+    /// Takes one datum off the front of `input`.
+    fn decode(input: &mut Encoded<'a>, last: bool) -> Result<Self, Malformed>;
 
     /// The encoding in last place, if it is at hand without a copy.
     #[doc(hidden)]
@@ -41,11 +40,41 @@ pub trait Datum<'a>: Sized {
     }
 }
 
+/// The bytes that [`Datum::decode`] has yet to take. Hand them to the `decode` of each field in turn.
+pub struct Encoded<'a> {
+    /// Mutable, so that escaped or inverted text can be restored in place, and borrowed.
+    rest: &'a mut [u8],
+    /// What each byte has been XORed with: all ones within a descending field.
+    mask: u8,
+}
+
+impl<'a> Encoded<'a> {
+    #[inline]
+    pub(crate) fn new(bytes: &'a mut [u8]) -> Self {
+        Self { rest: bytes, mask: 0 }
+    }
+
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.rest.len()
+    }
+
+    #[inline]
+    fn take(&mut self, count: usize) -> Result<&'a mut [u8], Malformed> {
+        let bytes = self.rest.split_off_mut(..count).ok_or(Malformed)?;
+        if self.mask != 0 {
+            invert(bytes);
+        }
+        Ok(bytes)
+    }
+}
+
 /// Decodes bytes that hold one datum and nothing else.
 #[inline]
-pub(crate) fn decode_whole<'a, T: Datum<'a>>(mut bytes: &'a mut [u8]) -> Result<T, Malformed> {
-    let datum = T::decode(&mut bytes, true)?;
-    if bytes.is_empty() { Ok(datum) } else { Err(Malformed) }
+pub(crate) fn decode_whole<'a, T: Datum<'a>>(bytes: &'a mut [u8]) -> Result<T, Malformed> {
+    let mut input = Encoded::new(bytes);
+    let datum = T::decode(&mut input, true)?;
+    if input.rest.is_empty() { Ok(datum) } else { Err(Malformed) }
 }
 
 #[inline]
@@ -63,17 +92,11 @@ pub fn encode_descending<'a>(datum: &impl Datum<'a>, out: &mut Vec<u8>) {
 
 #[doc(hidden)]
 #[inline]
-pub fn decode_descending<'a, T: Datum<'a>>(input: &mut &'a mut [u8]) -> Result<T, Malformed> {
-    // Where the datum ends is known only once it is read, so the rest is inverted too, and then restored.
-    invert(input);
+pub fn decode_descending<'a, T: Datum<'a>>(input: &mut Encoded<'a>) -> Result<T, Malformed> {
+    input.mask = !input.mask;
     let datum = T::decode(input, false);
-    invert(input);
+    input.mask = !input.mask;
     datum
-}
-
-#[inline]
-fn take<'a>(input: &mut &'a mut [u8], count: usize) -> Result<&'a mut [u8], Malformed> {
-    input.split_off_mut(..count).ok_or(Malformed)
 }
 
 /// First bytes from here up say that 1 to 8 big-endian bytes follow; those below are the number itself.
@@ -95,11 +118,11 @@ fn encode_magnitude(number: u64, zero: u8, out: &mut Vec<u8>) {
 
 /// Reads the bytes as if each were XORed with `mask`.
 #[inline]
-fn decode_magnitude(input: &mut &mut [u8], zero: u8, mask: u8) -> Result<u64, Malformed> {
-    match take(input, 1)?[0] ^ mask {
+fn decode_magnitude(input: &mut Encoded, zero: u8, mask: u8) -> Result<u64, Malformed> {
+    match input.take(1)?[0] ^ mask {
         first @ ..LONG_NUMBER => Ok(u64::from(first - zero)),
         first => {
-            let bytes = take(input, usize::from(first - LONG_NUMBER) + 1)?;
+            let bytes = input.take(usize::from(first - LONG_NUMBER) + 1)?;
             Ok(bytes.iter().fold(0, |number, byte| number << 8 | u64::from(byte ^ mask)))
         }
     }
@@ -114,7 +137,7 @@ macro_rules! unsigned {
             }
 
             #[inline]
-            fn decode(input: &mut &mut [u8], _: bool) -> Result<Self, Malformed> {
+            fn decode(input: &mut Encoded, _: bool) -> Result<Self, Malformed> {
                 decode_magnitude(input, 0, 0)?.try_into().map_err(|_| Malformed)
             }
         }
@@ -135,8 +158,8 @@ macro_rules! signed {
             }
 
             #[inline]
-            fn decode(input: &mut &mut [u8], _: bool) -> Result<Self, Malformed> {
-                let negative = *input.first().ok_or(Malformed)? < SIGNED_ZERO;
+            fn decode(input: &mut Encoded, _: bool) -> Result<Self, Malformed> {
+                let negative = *input.rest.first().ok_or(Malformed)? ^ input.mask < SIGNED_ZERO;
                 let magnitude = decode_magnitude(input, SIGNED_ZERO, if negative { 0xff } else { 0 })?;
                 let magnitude = Self::try_from(magnitude).map_err(|_| Malformed)?;
                 Ok(if negative { !magnitude } else { magnitude })
@@ -157,7 +180,7 @@ macro_rules! float {
             }
 
             #[inline]
-            fn decode(input: &mut &mut [u8], _: bool) -> Result<Self, Malformed> {
+            fn decode(input: &mut Encoded, _: bool) -> Result<Self, Malformed> {
                 let bits = <$bits>::from_be_bytes(Datum::decode(input, false)?);
                 let flipped = if bits.leading_zeros() > 0 { <$bits>::MAX } else { !(<$bits>::MAX >> 1) };
                 Ok(Self::from_bits(bits ^ flipped))
@@ -174,8 +197,8 @@ impl Datum<'_> for bool {
     }
 
     #[inline]
-    fn decode(input: &mut &mut [u8], _: bool) -> Result<Self, Malformed> {
-        take(input, 1)?[0].try_into().map_err(|_| Malformed)
+    fn decode(input: &mut Encoded, _: bool) -> Result<Self, Malformed> {
+        input.take(1)?[0].try_into().map_err(|_| Malformed)
     }
 }
 
@@ -188,8 +211,8 @@ impl<const N: usize> Datum<'_> for [u8; N] {
     }
 
     #[inline]
-    fn decode(input: &mut &mut [u8], _: bool) -> Result<Self, Malformed> {
-        take(input, N)?.first_chunk().copied().ok_or(Malformed)
+    fn decode(input: &mut Encoded, _: bool) -> Result<Self, Malformed> {
+        input.take(N)?.first_chunk().copied().ok_or(Malformed)
     }
 }
 
@@ -215,25 +238,21 @@ impl<'a> Datum<'a> for &'a [u8] {
     }
 
     #[inline]
-    fn decode(input: &mut &'a mut [u8], last: bool) -> Result<Self, Malformed> {
+    fn decode(input: &mut Encoded<'a>, last: bool) -> Result<Self, Malformed> {
         if last {
-            return Ok(std::mem::take::<&mut [u8]>(input));
+            return Ok(input.take(input.len())?);
         }
-        let mut length = memchr::memchr2(END, ESCAPE, input).ok_or(Malformed)?;
+        // No escape holds an `END`, so the first is the text's.
+        let end = memchr::memchr(END ^ input.mask, input.rest).ok_or(Malformed)?;
+        let text = &mut input.take(end + 1)?[..end];
+        let Some(mut length) = memchr::memchr(ESCAPE, text) else { return Ok(text) };
         let mut read = length;
-        loop {
-            let byte = match input[read..] {
-                [END, ..] => return Ok(&take(input, read + 1)?[..length]),
-                [ESCAPE, escaped, ..] => {
-                    read += 1;
-                    escaped.wrapping_sub(1)
-                }
-                [byte, ..] => byte,
-                [] => return Err(Malformed),
-            };
-            input[length] = byte;
-            (length, read) = (length + 1, read + 1);
+        while let Some(&byte) = text.get(read) {
+            read += 1 + usize::from(byte == ESCAPE);
+            text[length] = if byte == ESCAPE { text.get(read - 1).ok_or(Malformed)? - 1 } else { byte };
+            length += 1;
         }
+        Ok(&text[..length])
     }
 
     #[inline]
@@ -253,7 +272,7 @@ macro_rules! text {
             }
 
             #[inline]
-            fn decode(input: &mut &'a mut [u8], last: bool) -> Result<Self, Malformed> {
+            fn decode(input: &mut Encoded<'a>, last: bool) -> Result<Self, Malformed> {
                 str::from_utf8(<&[u8]>::decode(input, last)?).map(Self::from).map_err(|_| Malformed)
             }
 
@@ -273,7 +292,7 @@ impl<'a, T: Datum<'a>> Datum<'a> for Reverse<T> {
     }
 
     #[inline]
-    fn decode(input: &mut &'a mut [u8], _: bool) -> Result<Self, Malformed> {
+    fn decode(input: &mut Encoded<'a>, _: bool) -> Result<Self, Malformed> {
         decode_descending(input).map(Reverse)
     }
 }
@@ -288,7 +307,7 @@ impl<'a, T: Datum<'a>> Datum<'a> for Option<T> {
     }
 
     #[inline]
-    fn decode(input: &mut &'a mut [u8], last: bool) -> Result<Self, Malformed> {
+    fn decode(input: &mut Encoded<'a>, last: bool) -> Result<Self, Malformed> {
         bool::decode(input, false)?.then(|| T::decode(input, last)).transpose()
     }
 }
@@ -302,7 +321,7 @@ impl<'a, T: Datum<'a>> Datum<'a> for Vec<T> {
         false.encode(false, out);
     }
 
-    fn decode(input: &mut &'a mut [u8], _: bool) -> Result<Self, Malformed> {
+    fn decode(input: &mut Encoded<'a>, _: bool) -> Result<Self, Malformed> {
         std::iter::from_fn(|| Option::decode(input, false).transpose()).collect()
     }
 }
@@ -312,7 +331,7 @@ impl Datum<'_> for () {
     fn encode(&self, _: bool, _: &mut Vec<u8>) {}
 
     #[inline]
-    fn decode(_: &mut &mut [u8], _: bool) -> Result<Self, Malformed> {
+    fn decode(_: &mut Encoded, _: bool) -> Result<Self, Malformed> {
         Ok(())
     }
 }
@@ -327,7 +346,7 @@ macro_rules! tuple {
             }
 
             #[inline]
-            fn decode(input: &mut &'a mut [u8], last: bool) -> Result<Self, Malformed> {
+            fn decode(input: &mut Encoded<'a>, last: bool) -> Result<Self, Malformed> {
                 Ok(($($field::decode(input, false)?,)* $last_field::decode(input, last)?))
             }
         }
@@ -401,6 +420,12 @@ mod tests {
         assert!(encoded(&Rank(7, "ab")) < encoded(&Rank(7, "a")));
         assert_eq!(encoded(&Rank(7, "ab")).len(), 4);
         assert_eq!(decode_whole::<Rank>(&mut encoded(&Rank(7, "ab"))).unwrap(), Rank(7, "ab"));
+    }
+
+    #[test]
+    fn a_long_list_of_descending_items_decodes() {
+        let list = Vec::from_iter((0..1_000_000i64).map(|number| Reverse((Reverse(-number), "\0a"))));
+        assert!(decode_whole::<Vec<Reverse<(Reverse<i64>, &str)>>>(&mut encoded(&list)).unwrap() == list);
     }
 
     #[test]

@@ -58,7 +58,7 @@ mod worker;
 pub use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 pub use client::{Driver, Intermediate, Request};
 pub use counters::{Counter, Counters};
-pub use datum::{Datum, Malformed, decode_descending, encode_descending};
+pub use datum::{Datum, Encoded, Malformed, decode_descending, encode_descending};
 pub use failure::permanent;
 pub use input::{BinaryRecords, FixedLength, InputFormat, Lines, Record, Splitting};
 pub use job::{Job, JobBuilder};

@@ -9,7 +9,7 @@ use crate::datum::decode_whole;
 use crate::engine::Merge;
 use crate::failure::contain;
 use crate::progress::Progress;
-use crate::{Datum, Mapper, Output, Task};
+use crate::{Datum, Encoded, Mapper, Output, Task};
 
 /// Turns each key of the mapper `M`, with its values, into output. One is made for each reduce task.
 ///
@@ -128,7 +128,7 @@ pub(crate) fn reduce_all<M: Mapper>(
                 (decode_whole(&mut sort_bytes)?, &[][..])
             } else {
                 decoded.clone_from(&sort_bytes);
-                let mut rest = decoded.as_mut_slice();
+                let mut rest = Encoded::new(&mut decoded);
                 let key = Datum::decode(&mut rest, !M::SORT_VALUES)?;
                 (key, &sort_bytes[..sort_bytes.len() - rest.len()])
             };
@@ -151,7 +151,7 @@ pub(crate) fn reduce_all<M: Mapper>(
 pub(crate) fn describe_key<M: Mapper>(sort_bytes: &[u8]) -> String {
     const SHOWN: usize = 200;
     let mut copy = sort_bytes.to_vec();
-    let key = <M::Key<'_>>::decode(&mut copy.as_mut_slice(), !M::SORT_VALUES);
+    let key = <M::Key<'_>>::decode(&mut Encoded::new(&mut copy), !M::SORT_VALUES);
     let text = |bytes: &[u8]| format!("{:?}", String::from_utf8_lossy(&bytes[..bytes.len().min(SHOWN)]));
     match key {
         Ok(key) => key.plain().map_or_else(|| format!("{key:?}").chars().take(SHOWN).collect(), text),

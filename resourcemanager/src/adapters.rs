@@ -6,6 +6,7 @@ use tonic::Status;
 use crate::cluster::ContainerView;
 use crate::driver::Driver;
 use crate::handle::unknown;
+use crate::queues::QueueSpec;
 use crate::{Caller, Handle};
 
 /// The cluster's room, and its use.
@@ -103,12 +104,12 @@ impl Handle {
         let who = self.identify(caller).await?;
         self.call(move |Driver { cluster, .. }| {
             let queues = cluster.queues();
-            let rights = |queue: &str| QueueRights {
-                queue: queue.into(),
-                may_submit: queues.route(&who, queue).is_ok(),
-                is_admin: queues.is_admin(&who, queue),
+            let rights = |queue: &QueueSpec| QueueRights {
+                queue: queue.name.clone(),
+                may_submit: queues.may_submit(&who, queue),
+                is_admin: queues.administers(&who, queue),
             };
-            Ok(queues.all.iter().map(|queue| rights(&queue.name)).collect())
+            Ok(queues.all.iter().map(rights).collect())
         })
         .await
     }

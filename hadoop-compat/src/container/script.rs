@@ -30,10 +30,13 @@ pub fn write<'a>(environment: impl Iterator<Item = &'a Pair>, command: &str, log
 /// Puts each variable after those that its value names.
 fn in_order_of_use(mut unplaced: BTreeMap<&str, String>) -> Vec<(&str, String)> {
     let (mut placed, mut waiting) = (Vec::new(), Vec::new());
-    while let Some((name, value)) = waiting.pop().or_else(|| unplaced.pop_first()) {
-        let needed = names_in(&value).find_map(|used| unplaced.remove_entry(used));
-        match needed {
-            Some(first) => waiting.extend([(name, value), first]),
+    let with_uses = |(name, value): (_, String)| {
+        let uses = Vec::from_iter(names_in(&value).map(String::from)).into_iter();
+        (name, value, uses)
+    };
+    while let Some((name, value, mut uses)) = waiting.pop().or_else(|| unplaced.pop_first().map(with_uses)) {
+        match uses.find_map(|used| unplaced.remove_entry(&*used)) {
+            Some(first) => waiting.extend([(name, value, uses), with_uses(first)]),
             None => placed.push((name, value)),
         }
     }

@@ -71,7 +71,7 @@ fn expand(input: DeriveInput) -> Result<TokenStream> {
 
             #[inline]
             fn decode(
-                input: &mut &#lifetime mut [u8],
+                input: &mut ::ryarn_mapreduce::Encoded<#lifetime>,
                 last: bool,
             ) -> ::core::result::Result<Self, ::ryarn_mapreduce::Malformed> {
                 #decode

@@ -10,13 +10,16 @@ use ryarn_storage::{Storage, is_secret};
 use super::hosts::BlockMap;
 use super::request::{Request, SideFile, Source};
 use super::{sample, splits};
-use crate::settings::{REDUCES, Tuning};
+use crate::settings::{MAP_VCORES, REDUCE_VCORES, REDUCES, Tuning};
 use crate::task::JobContext;
 use crate::wire::{Split, TaskPlan};
 use crate::{Job, Settings};
 
 /// What a generated row counts as, in choosing the number of reducers.
 const ROW_BYTES: u64 = 100;
+/// Syncing a part takes as long as making one of this size does.
+const SMALL_PART_BYTES: u64 = 4 << 20;
+const MANY_PARTS: u64 = 256;
 
 pub(crate) struct Planned {
     pub tasks: TaskPlan,
@@ -46,15 +49,16 @@ impl Planned {
         let storage = Arc::new(storage);
         settings.0.extend(request.settings.0.clone());
         settings.0.retain(|key, _| !is_secret(key));
-        let tuning = Tuning::new(&settings)?;
+        let mut tuning = Tuning::new(&settings)?;
         let side_files = request.checked_side_files(&storage)?;
         let format = (job.new_format)(&settings)?;
-        let (splits, probes, reducers, input_bytes, input) = match &request.source {
+        let (splits, probes, reducers, input_bytes, weight, input) = match &request.source {
             Source::Files(inputs) => {
                 let files = splits::survey(&storage, inputs, &*format)?;
                 let sum =
                     |size: fn(&splits::InputFile) -> u64| files.iter().map(size).fold(0, u64::saturating_add);
-                let reducers = reducers(job, &tuning, sum(|file| file.weight))?;
+                let weight = sum(|file| file.weight);
+                let reducers = reducers(job, &tuning, weight)?;
                 let probes = job.sampling_map.as_ref().map(|_| sample::probe_files(&files, reducers.max(1)));
                 let bytes = sum(|file| file.whole.length);
                 let input = format!("{} in {}", counted(bytes, "byte"), counted(files.len() as u64, "file"));
@@ -64,14 +68,23 @@ impl Planned {
                     None => splits::split_files(&files, &tuning, job.combines)?,
                 };
                 splits.iter_mut().for_each(|split| blocks.place(split));
-                (splits, probes, reducers, bytes, input)
+                (splits, probes, reducers, bytes, weight, input)
             }
             Source::Rows(rows) => {
-                let reducers = reducers(job, &tuning, rows.saturating_mul(ROW_BYTES))?;
+                let weight = rows.saturating_mul(ROW_BYTES);
+                let reducers = reducers(job, &tuning, weight)?;
                 let probes = job.sampling_map.as_ref().map(|_| sample::probe_rows(*rows, reducers.max(1)));
-                (splits::split_rows(*rows, &tuning), probes, reducers, 0, counted(*rows, "row"))
+                (splits::split_rows(*rows, &tuning), probes, reducers, 0, weight, counted(*rows, "row"))
             }
         };
+        let (parts, vcores, size) = match reducers {
+            0 => (splits.len() as u64, MAP_VCORES, &mut tuning.map_size),
+            _ => (reducers.into(), REDUCE_VCORES, &mut tuning.reduce_size),
+        };
+        // Such tasks wait for the disk half of the time, so two share a core.
+        if parts >= MANY_PARTS && weight / parts < SMALL_PART_BYTES && settings.text(vcores).is_none() {
+            size.cpu_millis /= 2;
+        }
         let tasks = TaskPlan {
             expected_shuffle_bytes: if reducers == 0 || job.combines { 0 } else { input_bytes },
             job: job.name.into(),
@@ -117,4 +130,24 @@ fn reducers(job: &Job, tuning: &Tuning, input_bytes: u64) -> Result<u32> {
 
 fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::builtin::sort;
+
+    #[test]
+    fn many_reducers_with_little_input_share_cores_unless_their_size_is_given() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let cpu_millis = |pairs: &[(&str, u32)]| {
+            let mut settings = Settings::default();
+            pairs.iter().for_each(|(key, value)| settings.set(key, value));
+            let tuning = Planned::new(&sort::job(), &Request::files([file.path()]), settings).unwrap().tuning;
+            [tuning.map_size.cpu_millis, tuning.reduce_size.cpu_millis]
+        };
+        assert_eq!(cpu_millis(&[(REDUCES, 300)]), [1000, 500]);
+        assert_eq!(cpu_millis(&[(REDUCES, 30)]), [1000, 1000]);
+        assert_eq!(cpu_millis(&[(REDUCES, 300), (REDUCE_VCORES, 1)]), [1000, 1000]);
+    }
 }

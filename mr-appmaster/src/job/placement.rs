@@ -13,6 +13,8 @@ use super::{Effect, Job, Kind, Run, Start, State, Worker};
 const YIELD_AFTER: Duration = Duration::from_secs(1);
 /// The same for a map's backup. Room that is free is granted well within it.
 const YIELD_TO_BACKUP_AFTER: Duration = Duration::from_millis(50);
+/// So many tasks pay for new workers of their own size, of which more may fit.
+const WORTH_RESIZING: usize = 64;
 
 impl Job {
     pub(super) fn granted(&mut self, grant: Grant) {
@@ -50,6 +52,14 @@ impl Job {
 
     fn suits(&self, want: &Want, node: NodeIndex, size: &Resources) -> bool {
         self.welcomes(want, node) && size.covers(&self.tasks(want.kind).size)
+    }
+
+    /// Whether a worker that has run a task of this kind would only go on to many of another size.
+    pub(super) fn is_ill_sized(&self, kind: Kind) -> bool {
+        let other = self.tasks(if kind == Kind::Map { Kind::Reduce } else { Kind::Map });
+        self.tasks(kind).waiting.is_empty()
+            && other.waiting.len() >= WORTH_RESIZING
+            && other.size != self.tasks(kind).size
     }
 
     /// Gives a free worker its next task, or else gives it back.

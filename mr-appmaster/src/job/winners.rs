@@ -37,7 +37,7 @@ impl Job {
             self.write_off(rival);
             self.kill(rival, "another attempt has finished first");
         }
-        if run.ending.is_some() || self.owes_room() {
+        if run.ending.is_some() || self.owes_room() || self.is_ill_sized(kind) {
             self.repay(&worker.size);
             self.release(container);
         } else {

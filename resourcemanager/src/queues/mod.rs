@@ -209,7 +209,7 @@ impl Queues {
             asked => asked,
         };
         let queue = self.leaf(name)?;
-        if queue.submit.includes(who) || self.is_admin(who, name) {
+        if self.may_submit(who, queue) {
             return Ok(&queue.name);
         }
         Err(Status::permission_denied(format!(
@@ -220,6 +220,18 @@ impl Queues {
 
     /// Whether the user may see, kill and move all the applications of a queue.
     pub fn is_admin(&self, who: &Identity, queue: &str) -> bool {
-        who.is_owner || self.all.iter().any(|above| above.encloses(queue) && above.admin.includes(who))
+        let innermost = self.all.iter().rfind(|above| above.encloses(queue));
+        innermost.map_or(who.is_owner, |queue| self.administers(who, queue))
+    }
+
+    /// [`Self::is_admin`], without the search for a name.
+    pub fn administers(&self, who: &Identity, queue: &QueueSpec) -> bool {
+        let mut lineage = std::iter::successors(Some(queue), |queue| self.all.get(queue.parent?));
+        who.is_owner || lineage.any(|above| above.admin.includes(who))
+    }
+
+    /// Whether the queue takes the user's applications.
+    pub fn may_submit(&self, who: &Identity, queue: &QueueSpec) -> bool {
+        queue.is_leaf && (queue.submit.includes(who) || self.administers(who, queue))
     }
 }

@@ -37,6 +37,17 @@ fn a_container_too_small_for_a_reduce_is_given_back() {
 }
 
 #[test]
+fn a_container_too_large_for_a_reduce_is_given_back_only_if_many_wait() {
+    for (reducers, kept) in [(3, 1), (100, 0)] {
+        let mut cluster =
+            Cluster::new(Plan { reduce_size: Some(Resources::new(256, 500)), ..plan(1, reducers) });
+        let worker = cluster.start(Map, "a");
+        cluster.finish(worker);
+        assert_eq!((cluster.containers.len(), cluster.wanted()), (kept as usize, [0, reducers - kept]));
+    }
+}
+
+#[test]
 fn containers_that_are_not_wanted_or_are_owed_to_others_are_given_back() {
     let mut cluster = Cluster::new(plan(2, 0));
     let workers = [(); 3].map(|()| cluster.grant(Map, "a"));
