@@ -102,6 +102,15 @@ impl Scenario {
         self
     }
 
+    /// Gives the jobs many reduces, two to a core.
+    pub fn with_slight_reduces(mut self) -> Self {
+        for job in self.jobs.iter_mut().filter_map(Arc::get_mut).filter(|job| job.fleet.is_none()) {
+            job.reduces *= 18;
+            job.reduce_size.cpu_millis /= 2;
+        }
+        self
+    }
+
     pub fn large(nodes: u32) -> Self {
         let size = Resources::new(512, 1000);
         let job = JobShape {

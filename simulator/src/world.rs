@@ -29,7 +29,12 @@ impl<'a> World<'a> {
     pub fn of_seed(seed: u64, trace: Trace<'a>) -> Self {
         let mut random = Rng::with_seed(seed);
         let scenario = Scenario::draw(&mut random);
-        Self::new(if seed % 10 < 2 { scenario.with_slight_maps() } else { scenario }, random, trace)
+        let scenario = match seed % 20 {
+            0..4 => scenario.with_slight_maps(),
+            4 => scenario.with_slight_reduces(),
+            _ => scenario,
+        };
+        Self::new(scenario, random, trace)
     }
 
     pub fn new(scenario: Scenario, random: Rng, mut trace: Trace<'a>) -> Self {

@@ -10,7 +10,7 @@ use ryarn_storage::{Storage, is_secret};
 use super::hosts::BlockMap;
 use super::request::{Request, SideFile, Source};
 use super::{sample, splits};
-use crate::settings::{MAP_VCORES, REDUCE_VCORES, REDUCES, Tuning};
+use crate::settings::{REDUCE_VCORES, REDUCES, Tuning};
 use crate::task::JobContext;
 use crate::wire::{Split, TaskPlan};
 use crate::{Job, Settings};
@@ -19,7 +19,7 @@ use crate::{Job, Settings};
 const ROW_BYTES: u64 = 100;
 /// Syncing a part takes as long as making one of this size does.
 const SMALL_PART_BYTES: u64 = 4 << 20;
-const MANY_PARTS: u64 = 256;
+const MANY_PARTS: u32 = 256;
 
 pub(crate) struct Planned {
     pub tasks: TaskPlan,
@@ -77,13 +77,10 @@ impl Planned {
                 (splits::split_rows(*rows, &tuning), probes, reducers, 0, weight, counted(*rows, "row"))
             }
         };
-        let (parts, vcores, size) = match reducers {
-            0 => (splits.len() as u64, MAP_VCORES, &mut tuning.map_size),
-            _ => (reducers.into(), REDUCE_VCORES, &mut tuning.reduce_size),
-        };
-        // Such tasks wait for the disk half of the time, so two share a core.
-        if parts >= MANY_PARTS && weight / parts < SMALL_PART_BYTES && settings.text(vcores).is_none() {
-            size.cpu_millis /= 2;
+        let has_small_parts = reducers >= MANY_PARTS && weight / u64::from(reducers) < SMALL_PART_BYTES;
+        // Such reduces wait for the disk half of the time, so two share a core.
+        if has_small_parts && settings.text(REDUCE_VCORES).is_none() {
+            tuning.reduce_size.cpu_millis /= 2;
         }
         let tasks = TaskPlan {
             expected_shuffle_bytes: if reducers == 0 || job.combines { 0 } else { input_bytes },

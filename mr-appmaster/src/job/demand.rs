@@ -117,6 +117,11 @@ impl Job {
             }
         }
         wanted.retain(|_, count| *count > 0);
+        // A backup's ask holds up no other, so smaller reduces would take back each piece that they had yielded.
+        let has_backup = wanted.keys().any(|want| (want.kind, want.purpose) == (Kind::Map, Purpose::Backup));
+        if has_backup && !self.tasks(Kind::Reduce).size.covers(&self.tasks(Kind::Map).size) {
+            wanted.retain(|want, _| want.kind == Kind::Map);
+        }
         wanted
     }
 

@@ -115,8 +115,8 @@ impl Job {
         self.yield_at = due.map(|due| self.yield_at.map_or(due, |earlier| earlier.min(due)));
     }
 
-    /// Stops the youngest reduce whose room is of use. If that is not enough, another follows after the same
-    /// wait. One that has all its input is left to finish.
+    /// Stops the youngest reduce whose room is of use, and as many on its node as a map's size needs. If that is
+    /// not enough, more follow after the same wait. One that has all its input is left to finish.
     pub(super) fn yield_to_starving_maps(&mut self) {
         let now = self.now();
         let Some((want, _)) = self.yield_at.take_if(|due| *due <= now).and_then(|_| self.starving_maps())
@@ -124,14 +124,22 @@ impl Job {
             return;
         };
         let in_the_way = self.runs(Kind::Reduce).filter(|(_, _, run)| run.size == 0);
-        let ranked =
-            in_the_way.map(|(container, node, run)| (self.welcomes(&want, node), run.since, container));
+        let mut ranked = Vec::from_iter(
+            in_the_way.map(|(container, node, run)| (self.welcomes(&want, node), run.since, container, node)),
+        );
+        ranked.sort_unstable();
         // A map that must run will settle for a node that it does not like, if there is no other.
         let must_run = want.purpose != Purpose::Backup && self.tasks(Kind::Map).running.is_empty();
-        if let Some((is_welcome, _, youngest)) = ranked.max()
-            && (is_welcome || must_run)
-        {
-            self.kill(youngest, "a map needs its room");
+        let Some(&(.., chosen)) = ranked.last().filter(|&&(is_welcome, ..)| is_welcome || must_run) else {
+            return;
+        };
+        let mut freed = Resources::default();
+        for (.., container, _) in ranked.into_iter().rev().filter(|&(.., node)| node == chosen) {
+            freed += &self.workers[&container].size;
+            self.kill(container, "a map needs its room");
+            if freed.covers(&self.tasks(Kind::Map).size) {
+                break;
+            }
         }
     }
 }

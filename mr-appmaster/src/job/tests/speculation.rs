@@ -139,6 +139,21 @@ fn a_backup_that_fails_does_not_end_a_job_whose_first_attempt_goes_on() {
 }
 
 #[test]
+fn small_reduces_yield_a_whole_maps_room_to_a_backup_and_do_not_take_it_back() {
+    let plan = Plan { reduce_size: Some(Resources::new(256, 500)), ..speculative(2, 100) };
+    let (mut cluster, _, [slow]) = one_done(plan);
+    let reduces = ["a", "c", "a", "c", "a"].map(|node| cluster.start(Reduce, node));
+    while reduces.iter().all(|&reduce| cluster.running(reduce).is_some()) {
+        assert!(cluster.now < Duration::from_secs(10), "none yields");
+        crawl(&mut cluster, 100, &[(slow, 20.0)]);
+    }
+    assert_eq!(reduces.map(|reduce| cluster.running(reduce).is_some()), [true, true, false, true, false]);
+    assert_eq!(cluster.wanted(), [1, 0]);
+    cluster.start(Map, "a");
+    assert_eq!(cluster.wanted(), [0, 97]);
+}
+
+#[test]
 fn a_reduce_that_waits_for_a_slow_map_yields_to_its_backup() {
     let (mut cluster, reduce, [slow]) = one_done(speculative(2, 1));
     crawl(&mut cluster, 1500, &[(slow, 20.0)]);
