@@ -35,6 +35,7 @@ pub struct Local {
 impl Local {
     /// Opens or creates the store.
     pub fn open(folder: &Path) -> anyhow::Result<Self> {
+        remove_unfinished_snapshots(folder)?;
         let config = sled::Config::new().path(folder).cache_capacity(CACHE_BYTES);
         let db = config.flush_every_ms(Some(COLLECT_EVERY_MILLIS)).open().map_err(|cause| {
             // sled has no error kind for this.
@@ -115,8 +116,27 @@ impl Local {
     }
 }
 
+/// sled writes a snapshot as it opens. If a kill or a full disk cuts that short, it takes the draft for the latest
+/// one, and calls the store corrupt from then on. The snapshot before it and the log have everything.
+fn remove_unfinished_snapshots(folder: &Path) -> io::Result<()> {
+    // This is sled's lock. Whoever else has it may be writing a draft.
+    let Some(locked) = File::open(folder.join("db")).ok().filter(|log| log.try_lock().is_ok()) else {
+        return Ok(());
+    };
+    for entry in fs::read_dir(folder)? {
+        let path = entry?.path();
+        if path.extension().is_some_and(|extension| extension == "generating") {
+            fs::remove_file(path)?;
+        }
+    }
+    // Closing would leave it locked for as long as a child that is being started has a copy.
+    locked.unlock()
+}
+
 #[cfg(test)]
 mod tests {
+    use std::process::Command;
+
     use super::*;
 
     fn put(key: impl ToString, bytes: usize) -> (String, Option<Vec<u8>>) {
@@ -132,6 +152,21 @@ mod tests {
         assert!(!store.synced_blobs.is_empty());
         let expected = [("small".into(), vec![7]), ("large".into(), vec![7; 200_000])];
         assert!(store.records().unwrap() == expected.into());
+    }
+
+    #[test]
+    fn a_start_that_was_cut_short_loses_nothing() {
+        let top = tempfile::tempdir().unwrap();
+        let mut folder = top.path().join("0");
+        for start in 1..=3 {
+            let mut store = Local::open(&folder).unwrap();
+            assert_eq!(store.records().unwrap().len(), start - 1);
+            store.write(vec![put(start, 1)]).unwrap();
+            let crashed = top.path().join(start.to_string());
+            assert!(Command::new("cp").arg("-r").args([&folder, &crashed]).status().unwrap().success());
+            fs::write(crashed.join("snap.0000000010000000.generating"), vec![1; 20 * (start - 1)]).unwrap();
+            folder = crashed;
+        }
     }
 
     #[test]
